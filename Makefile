@@ -120,12 +120,13 @@ bench-unit: ## the benchmarks that need only Go
 	go test -run '^$$' -bench . ./webhook ./cli/check
 
 # Coverage guides the fuzzer only through keyferry's own code, which spares a rebuild of every library.
+# By default Go would stop for up to a minute to shrink each input that reaches new code.
 FUZZTIME ?= 2m
 fuzz: ## each fuzz target that RUN picks, for FUZZTIME
 	grep -rHo --include='*_test.go' '^func Fuzz\w*' . | grep -e '$(RUN)' | while IFS=': ' read -r file _ target; do \
 		echo "$$target"; go test -c -gcflags='./...=-d=libfuzzer' -o dist/fuzz.test "$${file%/*}"; \
 		(cd "$${file%/*}" && '$(CURDIR)/dist/fuzz.test' -test.run '^$$' -test.fuzz "^$$target$$" -test.fuzztime $(FUZZTIME) \
-			-test.fuzzcachedir '$(CURDIR)/dist/fuzz' $(TESTFLAGS) </dev/null | tail -n 20 | grep -v 'fuzz: elapsed.*gathering'); done
+			-test.fuzzminimizetime 200x -test.fuzzcachedir '$(CURDIR)/dist/fuzz' $(TESTFLAGS) </dev/null | tail -n 20 | grep -v 'fuzz: elapsed.*gathering'); done
 
 soak: images ## random faults for DURATION, from SEED
 	go test $(in_cluster) -v -timeout 0 ./test/soak $(DURATION:%=-duration=%) $(SEED:%=-seed=%)
