@@ -140,9 +140,6 @@ func (in *injection) nameVolume(earlier, usual string) string {
 }
 
 func (in *injection) patchContainer(p *Patch, t target) error {
-	if t.IsEmpty() && in.before.agent == nil {
-		return nil
-	}
 	wanted := t.mounts(in.declared, in.volume)
 	if err := t.checkMounts(wanted, in.pod.Spec.Volumes); err != nil {
 		return err

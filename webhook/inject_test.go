@@ -105,9 +105,24 @@ func TestACopyOfAnInjectedPodGetsWhatItDeclaresNow(t *testing.T) {
 		original, copied := decodePod(t, podFile(t, name)), decodePod(t, inject(t, admission, podFile(t, name)))
 		original.Annotations = map[string]string{declaration.FilesKey: "other: mem:team/other", declaration.ContainersKey: "app"}
 		copied.Annotations = original.Annotations
-		want, got := inject(t, admission, encode(t, original)), inject(t, admission, encode(t, copied))
-		assert.JSONEq(t, string(encode(t, decodePod(t, want))), string(encode(t, decodePod(t, got))), name)
+		assertSame := func() {
+			want, got := inject(t, admission, encode(t, original)), inject(t, admission, encode(t, copied))
+			assert.JSONEq(t, string(encode(t, decodePod(t, want))), string(encode(t, decodePod(t, got))), name)
+		}
+		assertSame()
+		original.Spec.InitContainers, copied.Spec.InitContainers = nil, nil // As with kubectl debug --keep-init-containers=false.
+		assertSame()
 	}
+}
+
+func TestVolumesThatOnlyHaveKeyferrysNamesStay(t *testing.T) {
+	admission, _ := newAdmission()
+	pod := fromYAML(t, `
+metadata: {annotations: {keyferry.io/files: "a: mem:team/a"}}
+spec:
+  volumes: [{name: keyferry, emptyDir: {}}, {name: keyferry-identity, projected: {sources: [{serviceAccountToken: {audience: other}}]}}]
+  containers: [{name: app}]`)
+	assert.Subset(t, decodePod(t, inject(t, admission, pod)).Spec.Volumes, decodePod(t, pod).Spec.Volumes)
 }
 
 func TestOnlyKeyferrysContainersMountTheTokenOrAnothersSecrets(t *testing.T) {

@@ -4,9 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/keyferry/keyferry/agent/wire"
-	"github.com/keyferry/keyferry/api/declaration"
 )
 
 // A Pod is the part of a pod, or of a pod template, that injection looks at. It is only ever
@@ -38,13 +35,24 @@ type securityContext struct {
 }
 
 type volume struct {
-	Name string `json:"name"`
+	Name     string    `json:"name"`
+	EmptyDir *struct{} `json:"emptyDir"`
 	// The kubelet mounts these kinds read-only, whatever the container asks.
-	ConfigMap   *struct{} `json:"configMap"`
-	Secret      *struct{} `json:"secret"`
-	Projected   *struct{} `json:"projected"`
-	DownwardAPI *struct{} `json:"downwardAPI"`
-	Image       *struct{} `json:"image"`
+	ConfigMap   *struct{}   `json:"configMap"`
+	Secret      *struct{}   `json:"secret"`
+	Projected   *projection `json:"projected"`
+	DownwardAPI *struct{}   `json:"downwardAPI"`
+	Image       *struct{}   `json:"image"`
+}
+
+type projection struct {
+	Sources []projectedSource `json:"sources"`
+}
+
+type projectedSource struct {
+	ServiceAccountToken struct {
+		Audience string `json:"audience"`
+	} `json:"serviceAccountToken"`
 }
 
 type container struct {
@@ -100,28 +108,4 @@ func (c *container) volumeAt(path string) string {
 
 func (v volume) isReadOnly() bool {
 	return v.ConfigMap != nil || v.Secret != nil || v.Projected != nil || v.DownwardAPI != nil || v.Image != nil
-}
-
-// An earlier injection is what a pod has on a second invocation, or as a copy of an injected pod.
-type earlier struct {
-	// agent is nil if the pod has none. It is the init container at index.
-	agent *container
-	index int
-	// volume and identity are the names of its volumes.
-	volume, identity string
-}
-
-func (p *Pod) earlier() earlier {
-	for i := range p.Spec.InitContainers {
-		agent := &p.Spec.InitContainers[i]
-		if agent.variable(declaration.FrozenVariable) != "" {
-			return earlier{agent, i, agent.volumeAt(wire.VolumeDir), agent.volumeAt(wire.IdentityDir)}
-		}
-	}
-	return earlier{}
-}
-
-// owns reports whether an init container is the earlier agent or its sidecar.
-func (e earlier) owns(c *container) bool {
-	return c == e.agent || e.identity != "" && c.volumeAt(wire.IdentityDir) == e.identity
 }

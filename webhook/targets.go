@@ -93,21 +93,6 @@ func sharingContainers(pod *Pod, declared *declaration.Declaration, before earli
 	return []string{pod.Spec.Containers[0].Name}, nil
 }
 
-func (e earlier) defaultContainer() string {
-	if e.agent == nil {
-		return ""
-	}
-	frozen, _ := declaration.Thaw(e.agent.variable(declaration.FrozenVariable)) // A damaged one has no targets.
-	if _, chosen := frozen.Annotations[declaration.ContainersKey]; !chosen {
-		for _, target := range frozen.Targets {
-			if target.Shares {
-				return target.Name
-			}
-		}
-	}
-	return ""
-}
-
 func unknownContainer(annotation, name string, names []string) error {
 	return fmt.Errorf("%s: the pod has no container %.70q: use one of %s", annotation, name, strings.Join(names, ", "))
 }

@@ -52,6 +52,7 @@ func TestCopiesOfAnInjectedPod(t *testing.T) {
 
 	ns.Kubectl("debug", original.Name, "--copy-to=bare", "--profile=general", "--image", harness.Busybox)
 	ns.Kubectl("debug", original.Name, "--copy-to=annotated", "--profile=general", "--image", harness.Busybox, "--keep-annotations")
+	ns.Kubectl("debug", original.Name, "--copy-to=no-init", "--profile=general", "--image", harness.Busybox, "--keep-annotations", "--keep-init-containers=false")
 
 	_, err := elsewhere.DryRun(copyOf(original.Pod))
 	assert.ErrorContains(t, err, "no access rule", "a copy has the rights of its new namespace")
@@ -63,6 +64,7 @@ func TestCopiesOfAnInjectedPod(t *testing.T) {
 
 	ns.Pod("bare").AwaitLog("app", allThree)
 	ns.Pod("annotated").AwaitLog("app", allThree)
+	ns.Pod("no-init").AwaitLog("app", allThree)
 	elsewhere.Pod("restored").AwaitLog("app", "other other other")
 }
 
