@@ -35,6 +35,13 @@ type Change struct {
 
 // Advance returns the record after the data has gone from before to data. versions has the version of each secret read.
 func (r Record) Advance(before map[string][]byte, data recipe.Data, versions map[string]string, now time.Time) Record {
+	return r.advance(data, versions, now, func(key string) (existed, same bool) {
+		old, existed := before[key]
+		return existed, existed && bytes.Equal(old, data.Values[key])
+	})
+}
+
+func (r Record) advance(data recipe.Data, versions map[string]string, now time.Time, compare func(key string) (existed, same bool)) Record {
 	known := map[string]bool{}
 	for _, earlier := range r.Changes {
 		for _, key := range earlier.Keys {
@@ -57,12 +64,12 @@ func (r Record) Advance(before map[string][]byte, data recipe.Data, versions map
 	keys := slices.Concat(slices.Collect(maps.Keys(data.Values)), r.Keys)
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
-		old, existed := before[key]
-		switch content, exists := data.Values[key]; {
+		existed, same := compare(key)
+		switch _, exists := data.Values[key]; {
 		case exists && !existed && !known[key]:
 			change := changeOf(key)
 			change.Added = append(change.Added, key)
-		case !exists || !existed || !bytes.Equal(old, content):
+		case !exists || !same:
 			change := changeOf(key)
 			change.Keys = append(change.Keys, key)
 		}
@@ -73,17 +80,28 @@ func (r Record) Advance(before map[string][]byte, data recipe.Data, versions map
 	return r
 }
 
+// Assume returns the record as if every key had changed at some time. It stands in for a history that was lost.
+func (r Record) Assume(data recipe.Data, versions map[string]string, changed time.Time) Record {
+	return r.advance(data, versions, changed, func(string) (existed, same bool) { return true, false })
+}
+
 func visibleBy(written time.Time) metav1.Time {
 	return metav1.NewTime(written.Add(propagation + time.Second).Truncate(time.Second))
 }
 
-// Postpone corrects the changes of a write that began and ended at these times, if it took longer than they allow for.
+// Postpone corrects the changes and the repair of a write that began and ended at these times, if it took longer than they allow for.
 func (r Record) Postpone(began, ended time.Time) (_ Record, late bool) {
-	r.Changes = slices.Clone(r.Changes)
-	for i, change := range r.Changes {
-		if change.Time.After(began) && change.Time.Time.Before(ended) {
-			r.Changes[i].Time, late = visibleBy(ended), true
+	postpone := func(visible *metav1.Time) {
+		if visible.After(began) && visible.Time.Before(ended) {
+			*visible, late = visibleBy(ended), true
 		}
+	}
+	r.Changes, r.Edits = slices.Clone(r.Changes), slices.Clone(r.Edits)
+	for i := range r.Changes {
+		postpone(&r.Changes[i].Time)
+	}
+	for i := range r.Edits {
+		postpone(&r.Edits[i].Until)
 	}
 	return r, late
 }

@@ -30,6 +30,8 @@ type Record struct {
 	Versions map[string]string `json:"versions,omitempty"`
 	// Changes has each key's latest change, oldest first.
 	Changes []Change `json:"changes,omitempty"`
+	// Edits has the latest times at which pods could read something else.
+	Edits []Edit `json:"edits,omitempty"`
 }
 
 // Of returns a Secret's record, which is empty if the Secret is nil or has none that can be read.

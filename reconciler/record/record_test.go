@@ -40,6 +40,12 @@ func TestTheStoredFormStaysTheSame(t *testing.T) {
 		recordAnnotation: `{"keys":["password"],"labels":["team"],"annotations":["note"],"written":"2030-01-01T00:00:00Z","versions":{"vault:db":"3"}}`,
 		digestAnnotation: "tgjghJVQ2KjQ43S8kBYVMw",
 	}, sealed().Annotations)
+
+	secret := &corev1.Secret{}
+	Record{Written: second(0), Edits: []Edit{{Overwritten, []string{"a"}, second(1), second(2)}, {Harm: Deleted, Until: second(3)}}}.Seal(key, secret)
+	assert.JSONEq(t, `{"written": "2030-01-01T00:00:00Z", "edits": [
+		{"harm": "overwritten", "keys": ["a"], "from": "2030-01-01T00:00:01Z", "until": "2030-01-01T00:00:02Z"},
+		{"harm": "deleted", "until": "2030-01-01T00:00:03Z"}]}`, secret.Annotations[recordAnnotation])
 }
 
 func TestAnyEditOfTheShareShows(t *testing.T) {
@@ -120,12 +126,13 @@ func TestKeysFromDifferentReferencesChangeApart(t *testing.T) {
 }
 
 func TestASlowWriteMovesItsOwnChangesOnly(t *testing.T) {
-	r := Record{Changes: []Change{{Time: visibleBy(start.Add(-time.Minute))}, {Time: visibleBy(start)}}}
+	r := Record{Changes: []Change{{Time: visibleBy(start.Add(-time.Minute))}, {Time: visibleBy(start)}}, Edits: []Edit{{Until: visibleBy(start)}}}
 	_, late := r.Postpone(start, start.Add(500*time.Millisecond))
 	assert.False(t, late)
 	moved, late := r.Postpone(start, start.Add(5*time.Second))
 	assert.True(t, late)
 	assert.Equal(t, []Change{r.Changes[0], {Time: metav1.NewTime(start.Add(6 * time.Second))}}, moved.Changes)
+	assert.Equal(t, []Edit{{Until: second(6)}}, moved.Edits)
 }
 
 func FuzzRecord(f *testing.F) {

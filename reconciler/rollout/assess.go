@@ -12,12 +12,15 @@ import (
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/reconciler/record"
 	"github.com/keyferry/keyferry/reconciler/usage"
+	"github.com/keyferry/keyferry/reconciler/work"
 )
 
 const (
 	maxCauses, maxSubjects = 10, 30
 	// deliveryCA stands where a reference would, for pods that trust a CA which has been replaced.
 	deliveryCA = "keyferry's delivery CA"
+	// editedSecret and a name do so for pods that started before a repair.
+	editedSecret = "the Secret "
 )
 
 // A finding is how one pod stands against the present values.
@@ -32,8 +35,8 @@ type finding struct {
 	failure error
 	// optedOut is set when it is stale, yet asks never to be restarted.
 	optedOut bool
-	// fallback is set when it started on last good values, during an outage.
-	fallback bool
+	// misled is set when it was not given the values of its time, but last good ones in an outage or those of an edited Secret.
+	misled bool
 	// renewal makes a receipt to leave on it, if it needs one.
 	renewal func() (string, error)
 }
@@ -128,12 +131,20 @@ func (a *assessment) checkUse(f *finding, use usage.Use) {
 		if a.blame(f, use.Key, change.References...); len(change.References) == 0 {
 			a.blame(f, use.Key, audit.Reference{Reference: secret.name})
 		}
-		if change.Time.After(a.visible) {
-			a.visible = change.Time.Time
-		}
+		a.visible = work.Latest(a.visible, change.Time.Time)
 	}
 	if f.latest {
 		a.values[strings.Join(piece, " ")] = true
+	}
+	a.checkEdits(f, use, secret.Edits)
+}
+
+// checkEdits names no subject: a repair brings no new value, so it needs no trial and ends no hold.
+func (a *assessment) checkEdits(f *finding, use usage.Use, edits []record.Edit) {
+	for _, edit := range edits {
+		if f.mayHaveRead(edit, use) {
+			f.causes, f.misled = addCauses(f.causes, audit.Reference{Reference: editedSecret + use.Secret}), true
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/delivery/payload"
 	"github.com/keyferry/keyferry/internal/kube"
+	"github.com/keyferry/keyferry/reconciler/record"
 	"github.com/keyferry/keyferry/reconciler/usage"
 	"github.com/keyferry/keyferry/reconciler/work"
 )
@@ -49,6 +50,8 @@ type details struct {
 	restarts int32
 	// started is the earliest of its containers' last starts, or zero.
 	started time.Time
+	// starts has each container's, if the pod uses a Secret.
+	starts []time.Time
 	// steady is the last time that it started a container, or became ready or unready.
 	steady time.Time
 	// seen is after all that the mirror says of it, on this process's clock.
@@ -84,6 +87,9 @@ func (d *details) readStatus(status *corev1.PodStatus) {
 		started := startOf(container)
 		if !started.IsZero() && (d.started.IsZero() || started.Before(d.started)) {
 			d.started = started
+		}
+		if !started.IsZero() && len(d.uses) > 0 {
+			d.starts = append(d.starts, started)
 		}
 		d.steady = work.Latest(d.steady, started)
 	}
@@ -130,6 +136,17 @@ func (p *pod) readAt(way usage.Way) (at time.Time, hasRead bool) {
 		at = started
 	}
 	return at, !p.started.IsZero()
+}
+
+// mayHaveRead reports whether a container may have started on what an edit left.
+func (p *pod) mayHaveRead(edit record.Edit, use usage.Use) bool {
+	couldStart := edit.Harm == record.Overwritten || edit.Harm == record.Removed && use.Optional || use.OptionalSecret
+	if !couldStart || use.Key != "" && len(edit.Keys) > 0 && !slices.Contains(edit.Keys, use.Key) {
+		return false
+	}
+	return slices.ContainsFunc(p.starts, func(started time.Time) bool {
+		return !started.Before(edit.From.Time) && work.Latest(p.CreationTimestamp.Time, started.Add(-startLag)).Before(edit.Until.Time)
+	})
 }
 
 func (p *pod) reference() *corev1.ObjectReference {

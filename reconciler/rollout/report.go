@@ -96,6 +96,9 @@ func describe(causes []audit.Reference) string {
 	texts := make([]string, len(causes))
 	for i, cause := range causes {
 		texts[i] = cause.Reference + " changed"
+		if strings.HasPrefix(cause.Reference, editedSecret) {
+			texts[i] = cause.Reference + " was edited or deleted as a pod started"
+		}
 		if cause.PreviousVersion != "" && cause.PreviousVersion != cause.Version {
 			texts[i] += " from version " + cause.PreviousVersion
 			if cause.Version != "" {

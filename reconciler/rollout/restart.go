@@ -41,6 +41,9 @@ func (t *turn) restart(ctx context.Context, trial bool) error {
 		Time: t.now.UTC().Round(0), Subjects: t.subjects, Change: t.present,
 		Trial: trial, Streak: t.streakAt(t.now), Release: t.workload.release,
 	}
+	if t.last.Change == t.present { // It goes on speaking for the values that it was trying.
+		n.Subjects = addSubjects(slices.Clone(t.last.Subjects), t.subjects...)
+	}
 	annotations := map[string]string{noteAnnotation: n.encode(t.DigestKey, t.uid)}
 	patch := restartPatch{Metadata: patchMeta{ResourceVersion: t.workload.ResourceVersion}}
 	if t.key.kind == argoKind {

@@ -127,7 +127,7 @@ func (t *turn) consider(own *standing) state {
 		return state{pending, "it has on-change: ignore, so restart it yourself"}
 	case t.isBehind():
 		return state{name: stale}
-	case t.last.Change == t.present && !t.metOutage():
+	case t.last.Change == t.present && !t.wasMisled():
 		return state{pending, "it has been restarted for this change, in vain: check that nothing undoes the annotation " + noteAnnotation + ", and restart it yourself"}
 	}
 	released := t.workload.release != "" && t.workload.release != t.spentRelease
@@ -144,9 +144,9 @@ func (t *turn) consider(own *standing) state {
 	return state{name: stale}
 }
 
-// metOutage reports whether a pod since the last restart was given the old value because a store was out. Another restart can mend that.
-func (t *turn) metOutage() bool {
-	return t.hasPod(func(f finding) bool { return f.latest && f.isStale() && f.fallback && !t.predatesRestart(f) })
+// wasMisled reports whether a pod since the last restart met an outage or an edit. Another restart can mend that.
+func (t *turn) wasMisled() bool {
+	return t.hasPod(func(f finding) bool { return f.latest && f.isStale() && f.misled && !t.predatesRestart(f) })
 }
 
 func (t *turn) predatesRestart(f finding) bool {

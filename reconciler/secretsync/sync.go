@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -98,6 +97,7 @@ func (p *pass) look(ctx context.Context) error {
 		p.good = p.mirror.memory.lastGood(p.name)
 		p.damaged = p.good != nil
 	}
+	p.timeDamage()
 	return nil
 }
 
@@ -148,12 +148,7 @@ func (p *pass) seal(share *corev1.Secret, data recipe.Data) {
 		before = previous.Data
 	}
 	if p.owner.status.LastChangeTime != nil && (previous == nil || holderOf(previous) != "" && !record.IsOn(previous)) {
-		// The record went while nobody watched, so any key may have changed.
-		other := map[string][]byte{}
-		for name, content := range data.Values {
-			other[name] = append(slices.Clone(content), 0)
-		}
-		noted = noted.Advance(other, data, p.versions, p.lastPossibleChange())
+		noted = noted.Assume(data, p.versions, p.lastPossibleChange()) // The record went while nobody watched.
 	}
 	noted.Advance(before, data, p.versions, time.Now()).Seal(p.DigestKey, share)
 }

@@ -39,6 +39,9 @@ type target struct {
 	// unmirrored is set when the Secret exists without keyferry's label.
 	unmirrored bool
 	repairs    *rate.Limiter
+	// wasIntact is how the last pass left the Secret. If not, damagedSince is when that began, or zero if it was before this term.
+	wasIntact    bool
+	damagedSince time.Time
 
 	// Guarded by the Syncer's mu. Reads must date from freshWanted, and those that the Secret reflects do from fresh.
 	outcomes           []outcome

@@ -42,13 +42,16 @@ func (p *pass) store(ctx context.Context, share *corev1.Secret, problem error) (
 			return written, repairEvery / 2, nil
 		}
 	}
+	if wanted, err = p.noteEdits(ctx, wanted, share); err != nil {
+		return written, 0, err
+	}
 	if p.current == nil {
 		err = p.Cluster.Create(ctx, wanted)
 	} else {
 		err = p.Cluster.Update(ctx, wanted)
 	}
 	if err == nil {
-		p.wrote = true
+		p.wrote, p.wasIntact = true, share != nil
 		p.announce(wanted)
 		// Pods that started during a slow write got the old data.
 		if noted, late := record.Of(share).Postpone(p.began, time.Now()); late {

@@ -25,8 +25,8 @@ const (
 type Use struct {
 	Secret, Key string
 	Way         Way
-	// Optional is set when the container can start without the key.
-	Optional bool
+	// Optional is set when the container can start without the key, and OptionalSecret when it can without the Secret.
+	Optional, OptionalSecret bool
 }
 
 // Of returns each of a pod's uses once.
@@ -47,12 +47,13 @@ func Of(spec *corev1.PodSpec) (uses []Use) {
 func ofContainer(container *corev1.Container, volumes []corev1.Volume) (uses []Use) {
 	for _, variable := range container.Env {
 		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-			uses = append(uses, Use{from.SecretKeyRef.Name, from.SecretKeyRef.Key, Variable, isTrue(from.SecretKeyRef.Optional)})
+			ref := from.SecretKeyRef
+			uses = append(uses, Use{ref.Name, ref.Key, Variable, isTrue(ref.Optional), isTrue(ref.Optional)})
 		}
 	}
 	for _, from := range container.EnvFrom {
 		if from.SecretRef != nil {
-			uses = append(uses, Use{Secret: from.SecretRef.Name, Way: Variable, Optional: true})
+			uses = append(uses, Use{Secret: from.SecretRef.Name, Way: Variable, Optional: true, OptionalSecret: isTrue(from.SecretRef.Optional)})
 		}
 	}
 	for _, mount := range container.VolumeMounts {
@@ -84,16 +85,16 @@ func secretsIn(volume *corev1.Volume) (secrets []*corev1.SecretProjection) {
 }
 
 func ofMount(mount corev1.VolumeMount, secret *corev1.SecretProjection) (uses []Use) {
-	way := Volume
+	way, optional := Volume, isTrue(secret.Optional)
 	if mount.SubPath != "" || mount.SubPathExpr != "" {
 		way = SubPath
 	}
 	if len(secret.Items) == 0 {
-		return []Use{{secret.Name, mount.SubPath, way, true}}
+		return []Use{{secret.Name, mount.SubPath, way, true, optional}}
 	}
 	for _, item := range secret.Items {
 		if mount.SubPath == "" || strings.HasPrefix(item.Path+"/", mount.SubPath+"/") {
-			uses = append(uses, Use{secret.Name, item.Key, way, isTrue(secret.Optional)})
+			uses = append(uses, Use{secret.Name, item.Key, way, optional, optional})
 		}
 	}
 	return uses

@@ -33,8 +33,8 @@ containers:
       - {name: items, subPath: dir}
 `), &spec))
 	assert.Equal(t, []Use{
-		{"env", "a", Variable, false}, {"env", "b", Variable, true}, {"all", "", Variable, true},
-		{"whole", "", Volume, true}, {"whole", "key", SubPath, true}, {"whole", "", SubPath, true}, {"items", "a", SubPath, false},
+		{"env", "a", Variable, false, false}, {"env", "b", Variable, true, true}, {"all", "", Variable, true, false},
+		{"whole", "", Volume, true, false}, {"whole", "key", SubPath, true, false}, {"whole", "", SubPath, true, false}, {"items", "a", SubPath, false, false},
 	}, Of(&spec))
 }
 

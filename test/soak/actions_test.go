@@ -93,8 +93,8 @@ func (w *world) damageSecret(random *rand.Rand) string {
 		`{"metadata": {"annotations": null}}`,
 		`{"metadata": {"labels": null, "annotations": null}, "stringData": {"` + field + `": "` + damage + `"}}`,
 	})
-	if w.ledger.wasDisturbed(reconcilerTrouble, time.Now()) {
-		w.damagedUnseen[s]++
+	if strings.Contains(patch, damage) || w.ledger.wasDisturbed(reconcilerTrouble, time.Now()) {
+		w.costlyDamage[s]++
 	}
 	secrets := harness.Kube.CoreV1().Secrets(ns.Name)
 	if patch == "" {

@@ -269,12 +269,11 @@ func (l *ledger) staleStarts(s secret) (pods int) {
 	return pods
 }
 
-// spentPods are the one-off pods that have reported, and those that started between the damage to a Secret
-// and its repair. keyferry does not restart for a repair, so those are for a person to delete.
+// spentPods are the one-off pods that have reported.
 func (l *ledger) spentPods() (pods []*corev1.Pod) {
 	defer l.lock()()
 	for _, h := range l.holders {
-		if h.Pod != nil && !h.gone && len(h.values) > 0 && (h.Labels["app"] == oneOff || h.values[0] == damage) {
+		if h.Pod != nil && !h.gone && len(h.values) > 0 && h.Labels["app"] == oneOff {
 			pods = append(pods, h.Pod)
 		}
 	}

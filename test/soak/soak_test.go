@@ -106,7 +106,7 @@ func (w *world) check() {
 }
 
 // A change may restart each of its users once. So may damage that a new leader finds, since it cannot know what was there,
-// and a pod that started on a last good value.
+// and a pod that started on a last good value or an overwritten one.
 func (w *world) assertRestartsAreBounded() {
 	restarts := map[string]int{}
 	for _, request := range harness.APIRequestsBy(w.t, harness.Reconciler) {
@@ -118,7 +118,7 @@ func (w *world) assertRestartsAreBounded() {
 		for _, app := range apps {
 			used := secret{ns.Name, app.secret}
 			rotations := w.ledger.latest(used) - 1
-			most := map[way]int{injected: rotations + w.ledger.staleStarts(used), synced: rotations + w.damagedUnseen[used], reloaded: 0}[app.way]
+			most := map[way]int{injected: rotations + w.ledger.staleStarts(used), synced: rotations + w.costlyDamage[used], reloaded: 0}[app.way]
 			got := restarts[ns.Name+"/"+app.name]
 			account := fmt.Sprintf("%s/%s: %d restarts for %d rotations", ns.Name, app.name, got, rotations)
 			w.t.Log(account)

@@ -66,15 +66,15 @@ type world struct {
 
 	storeHeals time.Time
 	killed     map[types.UID]int32
-	// damagedUnseen counts the damage that no reconciler may have seen happen.
-	damagedUnseen map[secret]int
+	// costlyDamage counts the damage that a pod may have started on, or that no reconciler may have seen happen.
+	costlyDamage map[secret]int
 }
 
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	w := &world{
 		t: t, tenants: []*harness.Namespace{harness.NewNamespace(t), harness.NewNamespace(t)},
-		ledger: newLedger(), logs: logs{}, killed: map[types.UID]int32{}, damagedUnseen: map[secret]int{},
+		ledger: newLedger(), logs: logs{}, killed: map[types.UID]int32{}, costlyDamage: map[secret]int{},
 	}
 	w.source, w.store = w.tenants[0].Name, w.tenants[0].AddSource("refreshInterval: 3s, "+harness.TeamAccess)
 	w.tenants[0].Source().AwaitReason(t, "Connected")
