@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	vault "github.com/hashicorp/vault/api"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -90,25 +91,51 @@ func TestRestartsFollowFromStateAlone(t *testing.T) {
 
 func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 	ns := newSoleTenant(t)
-	ns.Apply(syncedDB + harness.SyncedSecret("stripped", `dataFrom: ["$NS:secret/teams/$NS/db"]`))
-	ns.deploy(app{name: "deleted", container: fromEnv}, app{name: "stripped", container: strings.Replace(fromEnv, "name: db", "name: stripped", 1)})
-	ns.awaitServing("deleted", 1, "one")
-	ns.awaitServing("stripped", 1, "one")
-	ns.Kubectl("rollout", "pause", "deployment/deleted", "deployment/stripped")
+	store := harness.Vault(t)
+	require.NoError(t, store.Sys().Mount("unversioned/"+ns.Name, &vault.MountInput{Type: "kv"}))
+	putUnversioned := func(password string) {
+		_, err := store.Logical().WriteBytes("unversioned/"+ns.Name+"/db", []byte(`{"password": "`+password+`"}`))
+		require.NoError(t, err)
+	}
+	putUnversioned("one")
+	ns.Source().Patch(t, `{"spec": {"access": [{"namespaces": ["*"], "paths": ["secret/teams/{namespace}/**", "unversioned/{namespace}/**"]}]}}`)
+	const fromDB = `dataFrom: ["$NS:secret/teams/$NS/db"]`
+	ns.Apply(harness.SyncedSecret("deleted", fromDB) + harness.SyncedSecret("stripped", fromDB) +
+		harness.SyncedSecret("unversioned", `dataFrom: ["$NS:unversioned/$NS/db"]`) + `---
+{apiVersion: keyferry.io/v1alpha1, kind: ClusterSyncedSecret, metadata: {name: shared},
+ spec: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, ` + fromDB + `}}`)
+	t.Cleanup(func() { ns.Kubectl("delete", "clustersyncedsecret", "shared") })
+	using := func(secret string) string { return strings.Replace(fromEnv, "name: db", "name: "+secret, 1) }
+
+	once := map[string]int{"deleted": 1, "stripped": 1, "unversioned": 1, "shared": 1}
+	for name := range once {
+		ns.AwaitSecret(name, "password", "one")
+		ns.deploy(app{name: name, container: using(name)})
+	}
+	for name := range once {
+		ns.awaitServing(name, 1, "one")
+		ns.Kubectl("rollout", "pause", "deployment/"+name)
+	}
 	ns.rotate("two")
-	harness.AwaitText(t, ns.Events, "RestartPending Deployment/deleted", "RestartPending Deployment/stripped")
+	putUnversioned("two")
+	for name := range once {
+		harness.AwaitText(t, ns.Events, "RestartPending Deployment/"+name)
+	}
 	time.Sleep(2 * time.Second) // A pod from just after a change counts as from before it.
-	ns.deploy(app{name: "current", container: fromEnv})
+	ns.deploy(app{name: "current", container: using("deleted")})
 	ns.awaitServing("current", 1, "two")
 
 	whileReconcilerIsDown(t, func() {
-		ns.Kubectl("delete", "secret", "db")
+		ns.Kubectl("delete", "secret", "deleted", "unversioned", "shared")
 		ns.Kubectl("patch", "secret", "stripped", "-p", `{"metadata": {"annotations": null}}`)
-		ns.Kubectl("rollout", "resume", "deployment/deleted", "deployment/stripped")
+		for name := range once {
+			ns.Kubectl("rollout", "resume", "deployment/"+name)
+		}
 	})
-	ns.awaitServing("deleted", 1, "two")
-	ns.awaitServing("stripped", 1, "two")
-	ns.assertRestarts(map[string]int{"deleted": 1, "stripped": 1}, "the loss of the records")
+	for name := range once {
+		ns.awaitServing(name, 1, "two")
+	}
+	ns.assertRestarts(once, "the loss of the records")
 }
 
 func TestAPodThatStartedOnAnEditedSecretIsReplaced(t *testing.T) {
