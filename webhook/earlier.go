@@ -48,8 +48,13 @@ func (e earlier) owns(c *container) bool {
 	return c == e.agent || e.identity != "" && c.volumeAt(wire.IdentityDir) == e.identity
 }
 
-func (e earlier) defaultContainer() string {
+func (e earlier) defaultContainer(pod *Pod) string {
 	if e.agent == nil {
+		for _, c := range pod.Spec.Containers {
+			if slices.ContainsFunc(c.VolumeMounts, func(m mount) bool { return m.Name == e.volume }) {
+				return c.Name
+			}
+		}
 		return ""
 	}
 	frozen, _ := declaration.Thaw(e.agent.variable(declaration.FrozenVariable)) // A damaged one has no targets.

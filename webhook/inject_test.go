@@ -92,6 +92,9 @@ func TestWhatOtherWebhooksAddInBetween(t *testing.T) {
 	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: "mesh-init", Command: []string{"init"}})
 	pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, corev1.Container{Name: "mesh"})
 	assert.Empty(t, ask(t, admission.Pods(), encode(t, pod), nil).Patch, "the default container stays the one that it was")
+	copied := pod.DeepCopy()
+	copied.Spec.InitContainers = nil
+	assert.Equal(t, pod.Spec.Containers, decodePod(t, inject(t, admission, encode(t, copied))).Spec.Containers, "and so it does in a copy with no agent")
 
 	pod.Annotations[declaration.ContainersKey] = "mesh-init, app"
 	pod = decodePod(t, inject(t, admission, encode(t, pod)))

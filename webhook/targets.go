@@ -84,7 +84,7 @@ func sharingContainers(pod *Pod, declared *declaration.Declaration, before earli
 		return []string{name}, nil
 	}
 	// Another webhook may have put its own container first since the default was chosen.
-	if name := before.defaultContainer(); slices.Contains(names, name) {
+	if name := before.defaultContainer(pod); slices.Contains(names, name) {
 		return []string{name}, nil
 	}
 	if len(pod.Spec.Containers) == 0 {

@@ -64,24 +64,30 @@ func Edits(written map[string][]byte, found *corev1.Secret, since, now time.Time
 	return edits
 }
 
-// firstWrite returns the earliest time at which a manager of these keys last wrote, or since if that is known and earlier.
+// firstWrite returns when the first of these keys got its present value, or since if that is known and earlier.
 func firstWrite(secret *corev1.Secret, keys []string, since time.Time) time.Time {
-	first := since
+	written := map[string]time.Time{}
 	for _, entry := range secret.ManagedFields {
 		var fields struct {
 			Data map[string]json.RawMessage `json:"f:data"`
-			// An apply keeps the spelling that it was sent in.
+			// An apply of stringData takes the key from no other manager, so a key may have several.
 			StringData map[string]json.RawMessage `json:"f:stringData"`
 		}
 		if entry.Time == nil || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
 			continue
 		}
-		manages := func(key string) bool { return fields.Data["f:"+key] != nil || fields.StringData["f:"+key] != nil }
-		if slices.ContainsFunc(keys, manages) && (first.IsZero() || entry.Time.Time.Before(first)) {
-			first = entry.Time.Time
+		for _, key := range keys {
+			if (fields.Data["f:"+key] != nil || fields.StringData["f:"+key] != nil) && entry.Time.After(written[key]) {
+				written[key] = entry.Time.Time
+			}
 		}
 	}
-	return first
+	for _, at := range written {
+		if since.IsZero() || at.Before(since) {
+			since = at
+		}
+	}
+	return since
 }
 
 // After returns the record with more edits. One that carries on an earlier one, as in a fight over the Secret, extends it.

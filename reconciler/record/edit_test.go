@@ -20,7 +20,7 @@ func TestAnEditBeginsWhenItsKeyWasWritten(t *testing.T) {
 	written := map[string][]byte{"kept": {1}, "patched": {1}, "removed": {1}}
 	found := &corev1.Secret{Data: map[string][]byte{"kept": {1}, "patched": {2}, "theirs": {2}}}
 	for _, fields := range []string{`{"f:data": {"f:patched": {}}}`, `{"f:stringData": {"f:patched": {}}}`} {
-		found.ManagedFields = []metav1.ManagedFieldsEntry{wrote(1, `{"f:data": {"f:kept": {}, "f:theirs": {}}}`), wrote(5, fields), {}}
+		found.ManagedFields = []metav1.ManagedFieldsEntry{wrote(1, `{"f:data": {"f:kept": {}, "f:patched": {}}}`), wrote(5, fields), wrote(7, `{"f:data": {"f:theirs": {}}}`), {}}
 		assert.Equal(t, []Edit{{Overwritten, []string{"patched"}, second(5), second(10)}, {Removed, []string{"removed"}, second(8), second(10)}},
 			Edits(written, found, second(8).Time, second(9).Time))
 		assert.Equal(t, []Edit{{Overwritten, []string{"patched"}, second(5), second(10)}, {Removed, []string{"removed"}, metav1.Time{}, second(10)}},

@@ -115,7 +115,7 @@ func (a *assessment) checkUse(f *finding, use usage.Use) {
 		return
 	}
 	readAt, hasRead := f.readAt(use.Way)
-	piece := []string{use.Secret + "#" + use.Key}
+	piece, last := []string{use.Secret + "#" + use.Key}, record.Change{}
 	for _, change := range secret.Changes {
 		if use.Key != "" && !slices.Contains(change.Keys, use.Key) && (!use.Optional || !slices.Contains(change.Added, use.Key)) {
 			continue
@@ -125,27 +125,25 @@ func (a *assessment) checkUse(f *finding, use usage.Use) {
 			return
 		}
 		piece = append(piece, change.Time.UTC().Format(time.RFC3339))
-		if !hasRead || !readAt.Before(change.Time.Time) {
-			continue
+		if last = change; hasRead && readAt.Before(change.Time.Time) {
+			a.blame(f, use.Key, secret.causesOf(change)...)
+			a.visible = work.Latest(a.visible, change.Time.Time)
 		}
-		if a.blame(f, use.Key, change.References...); len(change.References) == 0 {
-			a.blame(f, use.Key, audit.Reference{Reference: secret.name})
-		}
-		a.visible = work.Latest(a.visible, change.Time.Time)
 	}
 	if f.latest {
 		a.values[strings.Join(piece, " ")] = true
 	}
-	a.checkEdits(f, use, secret.Edits)
+	if slices.ContainsFunc(secret.Edits, func(edit record.Edit) bool { return f.mayHaveRead(edit, use) }) {
+		f.causes, f.misled = addCauses(f.causes, audit.Reference{Reference: editedSecret + use.Secret}), true
+		a.subject(f, use.Key, secret.causesOf(last)) // The edit may have kept it from a bad value, so it waits for a trial.
+	}
 }
 
-// checkEdits names no subject: a repair brings no new value, so it needs no trial and ends no hold.
-func (a *assessment) checkEdits(f *finding, use usage.Use, edits []record.Edit) {
-	for _, edit := range edits {
-		if f.mayHaveRead(edit, use) {
-			f.causes, f.misled = addCauses(f.causes, audit.Reference{Reference: editedSecret + use.Secret}), true
-		}
+func (s *syncedSecret) causesOf(change record.Change) []audit.Reference {
+	if len(change.References) == 0 {
+		return []audit.Reference{{Reference: s.name}}
 	}
+	return change.References
 }
 
 func (a *assessment) syncedSecret(name string) *syncedSecret {
@@ -159,9 +157,14 @@ func (a *assessment) syncedSecret(name string) *syncedSecret {
 	return a.secrets[name]
 }
 
-// blame notes that a pod holds an old value of some references. If it uses only one key of what they yield, that is named.
+// blame notes that a pod holds an old value of some references.
 func (a *assessment) blame(f *finding, secretKey string, causes ...audit.Reference) {
 	f.causes = addCauses(f.causes, causes...)
+	a.subject(f, secretKey, causes)
+}
+
+// subject makes a pod's restart depend on the trials of some references. If it uses only one key of what they yield, that is named.
+func (a *assessment) subject(f *finding, secretKey string, causes []audit.Reference) {
 	for _, cause := range causes {
 		subject := cause.Reference
 		if secretKey != "" && !strings.Contains(subject, "#") {

@@ -144,8 +144,13 @@ func (p *pod) mayHaveRead(edit record.Edit, use usage.Use) bool {
 	if !couldStart || use.Key != "" && len(edit.Keys) > 0 && !slices.Contains(edit.Keys, use.Key) {
 		return false
 	}
+	created := p.CreationTimestamp.Time
 	return slices.ContainsFunc(p.starts, func(started time.Time) bool {
-		return !started.Before(edit.From.Time) && work.Latest(p.CreationTimestamp.Time, started.Add(-startLag)).Before(edit.Until.Time)
+		read := work.Latest(created, started.Add(-startLag))
+		if use.Way != usage.Variable && !created.Before(edit.From.Time) {
+			read = created // A volume is filled before the image is pulled.
+		}
+		return !started.Before(edit.From.Time) && read.Before(edit.Until.Time)
 	})
 }
 

@@ -41,6 +41,7 @@ func TestOnlyAContainerThatStartedDuringAnEditMayHoldIt(t *testing.T) {
 		"before":           {record.Overwritten, needed, -time.Minute, -time.Second, false},
 		"during":           {record.Overwritten, needed, -time.Minute, 0, true},
 		"slow to start":    {record.Overwritten, needed, 0, time.Minute, true},
+		"slow pull":        {record.Overwritten, usage.Use{Key: "a", Way: usage.SubPath}, 0, time.Hour, true},
 		"created after":    {record.Overwritten, needed, 2 * time.Second, 3 * time.Second, false},
 		"restarted later":  {record.Overwritten, needed, -time.Minute, time.Hour, false},
 		"another key":      {record.Overwritten, usage.Use{Key: "b"}, 0, 0, false},

@@ -127,7 +127,7 @@ func (c comparison) check(f *finding) []audit.Reference {
 	if !delivered {
 		return nil
 	}
-	f.misled = own.Fallback
+	f.misled = f.misled || own.Fallback
 	held := own
 	if text, isForOwn := strings.CutPrefix(f.renewedReceipt, own.Digest+" "); isForOwn {
 		if renewed, valid := payload.ParseReceipt(text + " "); valid {

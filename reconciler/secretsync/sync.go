@@ -149,6 +149,9 @@ func (p *pass) seal(share *corev1.Secret, data recipe.Data) {
 	}
 	if p.owner.status.LastChangeTime != nil && (previous == nil || holderOf(previous) != "" && !record.IsOn(previous)) {
 		noted = noted.Assume(data, p.versions, p.lastPossibleChange()) // The record went while nobody watched.
+		if previous == nil {
+			noted = noted.After(record.Edits(nil, nil, time.Time{}, time.Now()))
+		}
 	}
 	noted.Advance(before, data, p.versions, time.Now()).Seal(p.DigestKey, share)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -61,7 +62,7 @@ func TestABadValueReachesOneOfTen(t *testing.T) {
 		pod := ns.awaitServing(a.name, 1, "one")[0]
 		harness.AwaitText(t, func() string { return condition(pod, v1alpha1.CurrentCondition) }, "False Held: ")
 	}
-	assert.Equal(t, 9, strings.Count(harness.Reconciler.Logs(t), `"audit":"restart","outcome":"held"`))
+	assert.Len(t, regexp.MustCompile(`"audit":"restart","outcome":"held".*`+ns.Name).FindAllString(harness.Reconciler.Logs(t), -1), 9)
 
 	// The hold is in the cluster, not in the leader's memory.
 	harness.Leader(t).Delete()

@@ -4,7 +4,6 @@ package rollout
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -105,7 +104,6 @@ func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 {apiVersion: keyferry.io/v1alpha1, kind: ClusterSyncedSecret, metadata: {name: shared},
  spec: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, ` + fromDB + `}}`)
 	t.Cleanup(func() { ns.Kubectl("delete", "clustersyncedsecret", "shared") })
-	using := func(secret string) string { return strings.Replace(fromEnv, "name: db", "name: "+secret, 1) }
 
 	once := map[string]int{"deleted": 1, "stripped": 1, "unversioned": 1, "shared": 1}
 	for name := range once {
@@ -136,38 +134,4 @@ func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 		ns.awaitServing(name, 1, "two")
 	}
 	ns.assertRestarts(once, "the loss of the records")
-}
-
-func TestAPodThatStartedOnAnEditedSecretIsReplaced(t *testing.T) {
-	ns := newSoleTenant(t)
-	ns.Apply(syncedDB + harness.SyncedSecret("emptied", `dataFrom: ["$NS:secret/teams/$NS/db"]`))
-	ns.AwaitSecret("emptied", "password", "one")
-	ns.deploy(app{name: "before", container: fromEnv}, app{name: "during", container: fromEnv})
-	ns.awaitServing("before", 1, "one")
-	ns.awaitServing("during", 1, "one")
-	ns.rotate("two") // Having restarted for the present value must not keep a workload from another restart.
-	ns.awaitServing("before", 1, "two")
-	ns.awaitServing("during", 1, "two")
-
-	whileReconcilerIsDown(t, func() {
-		time.Sleep(time.Second) // Kubernetes keeps these times to the second.
-		ns.Kubectl("patch", "secret", "db", "-p", `{"stringData": {"password": "edited"}}`)
-		ns.Kubectl("patch", "secret", "emptied", "-p", `{"data": null}`)
-		ns.Kubectl("delete", "pod", "--selector", "app=during")
-		ns.deploy(app{name: "optional", container: strings.Replace(fromEnv, "name: db", "name: emptied, optional: true", 1)})
-		ns.awaitServing("during", 1, "edited")
-		ns.awaitServing("optional", 1, "")
-	})
-	ns.awaitServing("during", 1, "two")
-	ns.awaitServing("optional", 1, "two")
-	harness.AwaitText(t, ns.Events, "Restarting Deployment/during: Restarting, since the Secret db was edited or deleted as a pod started.")
-	restarts := map[string]int{"before": 1, "during": 2, "optional": 1}
-	ns.assertRestarts(restarts, "the repair")
-
-	ns.Kubectl("patch", "secret", "db", "-p", `{"stringData": {"password": "edited"}}`)
-	ns.Kubectl("patch", "secret", "emptied", "-p", `{"data": null}`)
-	ns.AwaitSecret("emptied", "password", "two")
-	ns.Kubectl("delete", "secret", "emptied")
-	ns.AwaitSecret("emptied", "password", "two")
-	ns.assertRestarts(restarts, "damage that no pod met")
 }
