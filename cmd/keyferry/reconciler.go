@@ -47,7 +47,7 @@ func reconcilerCommand() *cobra.Command {
 func runReconciler(stopping context.Context, f *reconcilerFlags) error {
 	debug.SetGCPercent(reconcilerGCPercent)
 	group, ctx := errgroup.WithContext(stopping)
-	s, err := newServer(ctx, "keyferry-reconciler", &f.serverFlags)
+	s, err := newServer(ctx, work.Actor, &f.serverFlags)
 	if err != nil {
 		return err
 	}

@@ -147,7 +147,7 @@ func (p *pass) seal(share *corev1.Secret, data recipe.Data) {
 		}
 		before = previous.Data
 	}
-	if p.owner.status.LastChangeTime != nil && (previous == nil || holderOf(previous) != "" && !record.IsOn(previous)) {
+	if p.owner.status.LastChangeTime != nil && (previous == nil || !record.IsOn(previous) && (holderOf(previous) != "" || p.lostLabel())) {
 		noted = noted.Assume(data, p.versions, p.lastPossibleChange()) // The record went while nobody watched.
 		if previous == nil {
 			noted = noted.After(record.Edits(nil, nil, time.Time{}, time.Now()))

@@ -90,10 +90,8 @@ func (p *pass) wanted(share *corev1.Secret) (wanted *corev1.Secret, err error) {
 
 func (p *pass) checkWritable(share, wanted *corev1.Secret) error {
 	const remake = "delete the Secret, and keyferry makes it anew"
-	holder := holderOf(p.current)
-	lostLabel := holder == "" && record.IsOn(p.current) || p.good != nil && p.good.UID == p.current.UID && holderOf(p.good) == p.owner.kind()
 	switch {
-	case holder != p.owner.kind() && !lostLabel && p.current.Annotations[v1alpha1.AdoptAnnotation] != "true":
+	case holderOf(p.current) != p.owner.kind() && !p.lostLabel() && p.current.Annotations[v1alpha1.AdoptAnnotation] != "true":
 		return &obstacle{"NotAdopted", fmt.Sprintf("a Secret of this name exists, and this %s did not make it: "+
 			"annotate the Secret with %s=true to hand it over, or use another name", p.owner.kind(), v1alpha1.AdoptAnnotation)}
 	case p.current.Type != share.Type:
@@ -103,6 +101,18 @@ func (p *pass) checkWritable(share, wanted *corev1.Secret) error {
 		return &obstacle{"Immutable", "the Secret is immutable and its content is out of date: " + remake}
 	}
 	return nil
+}
+
+// lostLabel reports whether a Secret that does not say so is this owner's.
+func (p *pass) lostLabel() bool {
+	if p.good != nil && p.good.UID == p.current.UID && holderOf(p.good) == p.owner.kind() {
+		return true
+	}
+	// With every mark gone, the API server still knows who wrote to it, and when.
+	ownerWrote := func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == work.Actor && p.owner.status.LastChangeTime != nil && !entry.Time.Before(&p.owner.CreationTimestamp)
+	}
+	return holderOf(p.current) == "" && (record.IsOn(p.current) || slices.ContainsFunc(p.current.ManagedFields, ownerWrote))
 }
 
 func isSame(a, b *corev1.Secret) bool {
@@ -120,7 +130,7 @@ func (p *pass) announce(secret *corev1.Secret) {
 			"The Secret in %s was deleted or edited, and keyferry put it back. If this repeats, stop the other program that writes it.", p.name.Namespace)
 	case p.current == nil:
 		line.Reason = "Created"
-	case holderOf(p.current) != p.owner.kind() && !record.IsOn(p.current):
+	case holderOf(p.current) != p.owner.kind() && !record.IsOn(p.current) && !p.lostLabel():
 		line.Reason = "Adopted"
 		p.Cluster.Events.Eventf(p.owner.reference(), corev1.EventTypeNormal, line.Reason, "Took over the Secret in %s.", p.name.Namespace)
 	}

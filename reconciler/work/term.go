@@ -16,7 +16,7 @@ import (
 	"github.com/keyferry/keyferry/resolve/digest"
 )
 
-// Actor is who the audit lines say the reconciler is.
+// Actor is who the audit lines and managedFields say the reconciler is.
 const Actor = "keyferry-reconciler"
 
 // A Process is what lasts as long as the program.

@@ -99,13 +99,13 @@ func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 	putUnversioned("one")
 	ns.Source().Patch(t, `{"spec": {"access": [{"namespaces": ["*"], "paths": ["secret/teams/{namespace}/**", "unversioned/{namespace}/**"]}]}}`)
 	const fromDB = `dataFrom: ["$NS:secret/teams/$NS/db"]`
-	ns.Apply(harness.SyncedSecret("deleted", fromDB) + harness.SyncedSecret("stripped", fromDB) +
+	ns.Apply(harness.SyncedSecret("deleted", fromDB) + harness.SyncedSecret("stripped", fromDB) + harness.SyncedSecret("wiped", fromDB) +
 		harness.SyncedSecret("unversioned", `dataFrom: ["$NS:unversioned/$NS/db"]`) + `---
 {apiVersion: keyferry.io/v1alpha1, kind: ClusterSyncedSecret, metadata: {name: shared},
  spec: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, ` + fromDB + `}}`)
 	t.Cleanup(func() { ns.Kubectl("delete", "clustersyncedsecret", "shared") })
 
-	once := map[string]int{"deleted": 1, "stripped": 1, "unversioned": 1, "shared": 1}
+	once := map[string]int{"deleted": 1, "stripped": 1, "wiped": 1, "unversioned": 1, "shared": 1}
 	for name := range once {
 		ns.AwaitSecret(name, "password", "one")
 		ns.deploy(app{name: name, container: using(name)})
@@ -126,6 +126,7 @@ func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 	whileReconcilerIsDown(t, func() {
 		ns.Kubectl("delete", "secret", "deleted", "unversioned", "shared")
 		ns.Kubectl("patch", "secret", "stripped", "-p", `{"metadata": {"annotations": null}}`)
+		ns.Kubectl("patch", "secret", "wiped", "-p", `{"metadata": {"labels": null, "annotations": null}}`)
 		for name := range once {
 			ns.Kubectl("rollout", "resume", "deployment/"+name)
 		}

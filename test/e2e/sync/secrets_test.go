@@ -202,6 +202,17 @@ func TestAnExistingSecretIsTakenOnlyIfItSaysSo(t *testing.T) {
 	assert.Empty(t, after.OwnerReferences)
 }
 
+func TestASecretThatWasHandedOverIsNotTakenBack(t *testing.T) {
+	ns := newTenant(t)
+	ns.Apply(harness.SyncedSecret("db", password))
+	ns.Synced("db").AwaitReason(t, "Synced")
+	ns.Kubectl("delete", "syncedsecret", "db")
+	ns.Kubectl("patch", "secret", "db", "-p", `{"metadata": {"labels": null, "annotations": null}, "stringData": {"password": "theirs"}}`)
+	ns.Apply(harness.SyncedSecret("db", password))
+	ns.Synced("db").AwaitReason(t, "NotAdopted")
+	ns.AwaitSecret("db", "password", "theirs")
+}
+
 func TestWhatKubernetesCannotChangeIsExplained(t *testing.T) {
 	ns := newTenant(t)
 	db := ns.Synced("db")
