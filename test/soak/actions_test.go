@@ -162,11 +162,15 @@ func (w *world) dropConnections(random *rand.Rand) string {
 	if strings.HasPrefix(pod.Name, string(harness.Webhook)) {
 		w.ledger.disturb(storeTrouble, 0)
 	}
-	out, err := harness.Try("", "conntrack", "--update", "--proto", "tcp", "--state", "ESTABLISHED", "--orig-src", pod.Status.PodIP, "--mark", droppedMark)
-	if !strings.Contains(out.Stderr, " 0 flow entries") {
-		require.NoError(w.t, err)
-	}
-	return fmt.Sprintf("dropped %d connections of %s", strings.Count(out.Stdout, "\n"), pod.Name)
+	dropped := 0
+	harness.Await(w.t, "conntrack, which now and then fails on a busy table", func() error {
+		out, err := harness.Try("", "conntrack", "--update", "--proto", "tcp", "--state", "ESTABLISHED", "--orig-src", pod.Status.PodIP, "--mark", droppedMark)
+		if dropped += strings.Count(out.Stdout, "\n"); strings.Contains(out.Stderr, " 0 flow entries") {
+			return nil
+		}
+		return err
+	})
+	return fmt.Sprintf("dropped %d connections of %s", dropped, pod.Name)
 }
 
 // pickReplica returns a ready one, or nil.

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/reconciler/record"
 	"github.com/keyferry/keyferry/test/harness"
 )
 
@@ -128,8 +129,14 @@ func TestReadsAreSharedAndRestWritesOnlyTheHeartbeat(t *testing.T) {
 
 func TestADamagedSecretComesBack(t *testing.T) {
 	ns := newTenant(t)
-	ns.Apply(harness.SyncedSecret("db", password+", labels: {team: a}"))
+	ns.Apply(harness.SyncedSecret("db", password+", labels: {team: a}, annotations: {note: b}"))
 	want := ns.AwaitSecret("db", "password", "hunter2")
+	// A repair adds to the record, and leaves the rest of it.
+	content := func(secret *corev1.Secret) string {
+		noted := record.Of(secret)
+		noted.Edits = nil
+		return fmt.Sprint(secret.Data, secret.Labels, secret.Annotations["note"], noted)
+	}
 	for _, damage := range [][]string{
 		{"delete", "secret", "db"},
 		{"patch", "secret", "db", "-p", `{"stringData": {"password": "edited"}}`},
@@ -141,7 +148,7 @@ func TestADamagedSecretComesBack(t *testing.T) {
 		ns.Kubectl(damage...)
 		harness.Await(t, fmt.Sprint("the repair after ", damage), func() error {
 			got, err := ns.TrySecret("db")
-			if err == nil && fmt.Sprint(got.Data, got.Labels, got.Annotations) != fmt.Sprint(want.Data, want.Labels, want.Annotations) {
+			if err == nil && content(got) != content(want) {
 				err = fmt.Errorf("it is %v", got)
 			}
 			return err
