@@ -39,7 +39,8 @@ func TestGreedyNamespaceWaitsItsTurnAndDelaysNoOther(t *testing.T) {
 		for i := range 300 {
 			fmt.Fprintf(&entries, "- $NS:secret/teams/$NS/absent-%d-%d?optional=true\n", pod, i)
 		}
-		return agentOf(t, createOnceKnown(t, greedy, fmt.Sprintf(`metadata: {annotations: {keyferry.io/env-from: %q}}`, &entries)+unscheduled))
+		// The reconciler would read for the pod too, and only delivery's reads are to be counted.
+		return agentOf(t, createOnceKnown(t, greedy, fmt.Sprintf(`metadata: {annotations: {keyferry.io/on-change: ignore, keyferry.io/env-from: %q}}`, &entries)+unscheduled))
 	}
 
 	var waiting *agent
