@@ -128,14 +128,15 @@ func (p *pod) hasValues() bool {
 
 // readAt returns a time at or after which the pod read a Secret. It has read no variable until a container has started.
 func (p *pod) readAt(way usage.Way) (at time.Time, hasRead bool) {
-	at = p.CreationTimestamp.Time
 	if way != usage.Variable {
-		return at, true
+		return p.CreationTimestamp.Time, true
 	}
-	if started := p.started.Add(-startLag); started.After(at) {
-		at = started
-	}
-	return at, !p.started.IsZero()
+	return p.earliestRead(p.started), !p.started.IsZero()
+}
+
+// earliestRead is when the kubelet may first have read a Secret for a container that started then.
+func (p *pod) earliestRead(started time.Time) time.Time {
+	return work.Latest(p.CreationTimestamp.Time, started.Add(-startLag))
 }
 
 // mayHaveRead reports whether a container may have started on what an edit left.
@@ -146,7 +147,7 @@ func (p *pod) mayHaveRead(edit record.Edit, use usage.Use) bool {
 	}
 	created := p.CreationTimestamp.Time
 	return slices.ContainsFunc(p.starts, func(started time.Time) bool {
-		read := work.Latest(created, started.Add(-startLag))
+		read := p.earliestRead(started)
 		if use.Way != usage.Variable && !created.Before(edit.From.Time) {
 			read = created // A volume is filled before the image is pulled.
 		}

@@ -42,6 +42,5 @@ func (p *pass) noteEdits(ctx context.Context, wanted, share *corev1.Secret) (*co
 		found.ManagedFields = live.ManagedFields
 	}
 	noted := record.Of(share).After(record.Edits(written.Data, found, p.damagedSince, time.Now()))
-	noted.Seal(p.DigestKey, share)
-	return noted.Overlay(wanted, share), nil
+	return p.withRecord(noted, wanted, share), nil
 }

@@ -147,13 +147,21 @@ func (p *pass) seal(share *corev1.Secret, data recipe.Data) {
 		}
 		before = previous.Data
 	}
-	if p.owner.status.LastChangeTime != nil && (previous == nil || !record.IsOn(previous) && (holderOf(previous) != "" || p.lostLabel())) {
-		noted = noted.Assume(data, p.versions, p.lastPossibleChange()) // The record went while nobody watched.
+	if p.lostRecord(previous) {
+		noted = noted.Assume(data, p.versions, p.lastPossibleChange())
 		if previous == nil {
 			noted = noted.After(record.Edits(nil, nil, time.Time{}, time.Now()))
 		}
 	}
 	noted.Advance(before, data, p.versions, time.Now()).Seal(p.DigestKey, share)
+}
+
+// lostRecord reports whether the owner has synced before, and the record of that went while nobody watched.
+func (p *pass) lostRecord(previous *corev1.Secret) bool {
+	if p.owner.status.LastChangeTime == nil {
+		return false
+	}
+	return previous == nil || !record.IsOn(previous) && (holderOf(previous) != "" || p.lostLabel())
 }
 
 // lastPossibleChange is what the owner's status can say in place of a lost record.

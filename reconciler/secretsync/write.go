@@ -55,11 +55,16 @@ func (p *pass) store(ctx context.Context, share *corev1.Secret, problem error) (
 		p.announce(wanted)
 		// Pods that started during a slow write got the old data.
 		if noted, late := record.Of(share).Postpone(p.began, time.Now()); late {
-			noted.Seal(p.DigestKey, share)
-			err = p.Cluster.Update(ctx, noted.Overlay(wanted, share))
+			err = p.Cluster.Update(ctx, p.withRecord(noted, wanted, share))
 		}
 	}
 	return record.Of(share).Written, 0, err
+}
+
+// withRecord seals share with another record, and returns wanted as it then is.
+func (p *pass) withRecord(noted record.Record, wanted, share *corev1.Secret) *corev1.Secret {
+	noted.Seal(p.DigestKey, share)
+	return noted.Overlay(wanted, share)
 }
 
 // wanted returns the whole Secret as it should be, as a copy, or nil if it is to be left alone.

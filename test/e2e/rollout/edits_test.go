@@ -21,7 +21,6 @@ func (ns tenant) overwrite(password string) {
 
 func TestAPodThatStartedOnAnEditedSecretIsReplaced(t *testing.T) {
 	ns := newSoleTenant(t)
-	const fromDB = `dataFrom: ["$NS:secret/teams/$NS/db"]`
 	ns.Apply(syncedDB + harness.SyncedSecret("emptied", fromDB) + harness.SyncedSecret("deleted", fromDB))
 	ns.deploy(app{name: "before", container: fromEnv}, app{name: "during", container: fromEnv, annotations: `keyferry.io/env: "ALSO: ` + reference + `"`})
 	ns.awaitServing("before", 1, "one")

@@ -74,13 +74,14 @@ func (ns tenant) rotate(password string) { ns.Put("db", fmt.Sprintf(`{"password"
 const (
 	reference = "$NS:secret/teams/$NS/db#password"
 	injected  = `keyferry.io/env: "PASSWORD: ` + reference + `"`
+	fromDB    = `dataFrom: ["$NS:secret/teams/$NS/db"]`
 	fromEnv   = `env: [{name: PASSWORD, valueFrom: {secretKeyRef: {name: db, key: password}}}]`
 )
 
 // using is fromEnv for another Secret. More fields may follow its name.
 func using(secret string) string { return strings.Replace(fromEnv, "name: db", "name: "+secret, 1) }
 
-var syncedDB = harness.SyncedSecret("db", `dataFrom: ["$NS:secret/teams/$NS/db"]`)
+var syncedDB = harness.SyncedSecret("db", fromDB)
 
 // An app prints $PASSWORD, and crashes if that is "bad" or else listens. Its other fields are pieces of YAML's flow style.
 type app struct {

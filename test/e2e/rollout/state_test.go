@@ -98,7 +98,6 @@ func TestAWaitingRestartOutlastsTheSecretsRecord(t *testing.T) {
 	}
 	putUnversioned("one")
 	ns.Source().Patch(t, `{"spec": {"access": [{"namespaces": ["*"], "paths": ["secret/teams/{namespace}/**", "unversioned/{namespace}/**"]}]}}`)
-	const fromDB = `dataFrom: ["$NS:secret/teams/$NS/db"]`
 	ns.Apply(harness.SyncedSecret("deleted", fromDB) + harness.SyncedSecret("stripped", fromDB) + harness.SyncedSecret("wiped", fromDB) +
 		harness.SyncedSecret("unversioned", `dataFrom: ["$NS:unversioned/$NS/db"]`) + `---
 {apiVersion: keyferry.io/v1alpha1, kind: ClusterSyncedSecret, metadata: {name: shared},

@@ -4,6 +4,8 @@ package sync
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -135,7 +137,7 @@ func TestADamagedSecretComesBack(t *testing.T) {
 	content := func(secret *corev1.Secret) string {
 		noted := record.Of(secret)
 		noted.Edits = nil
-		return fmt.Sprint(secret.Data, secret.Labels, secret.Annotations["note"], noted)
+		return fmt.Sprint(secret.Data, secret.Labels, slices.Sorted(maps.Keys(secret.Annotations)), secret.Annotations["note"], noted)
 	}
 	for _, damage := range [][]string{
 		{"delete", "secret", "db"},
