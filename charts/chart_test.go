@@ -247,7 +247,7 @@ func TestTheCRDsAreTheSameByAnyRouteAndOutliveAnUninstall(t *testing.T) {
 	kustomized, err := run("", "kubectl", "kustomize", "../deploy/self-issued")
 	require.NoError(t, err)
 	crds, byHelm, byKustomize := parse(t, read(t, "keyferry/files/crds.yaml")), render(t, ""), parse(t, kustomized)
-	require.Len(t, crds, 7)
+	require.Len(t, crds, 8)
 	var kept []string
 	for name, crd := range crds {
 		assert.Equal(t, crd, byHelm[name])
@@ -257,7 +257,8 @@ func TestTheCRDsAreTheSameByAnyRouteAndOutliveAnUninstall(t *testing.T) {
 			kept = append(kept, crd.GetName())
 		}
 	}
-	assert.ElementsMatch(t, []string{"secretsources.keyferry.io", "syncedsecrets.keyferry.io", "clustersyncedsecrets.keyferry.io"}, kept, "those that people write")
+	assert.ElementsMatch(t, []string{"secretsources.keyferry.io", "syncedsecrets.keyferry.io", "clustersyncedsecrets.keyferry.io", "issuerecords.keyferry.io"}, kept,
+		"those that people write, and the one without which no lease could be renewed")
 }
 
 func TestAnOverlayCanRenameBothImagesAndTheNamespace(t *testing.T) {

@@ -34,6 +34,8 @@ type Error struct {
 	Message string
 	// RetryAfter is how long the store asked to be left alone, if it said.
 	RetryAfter time.Duration
+	// Elsewhere is set when the path is not known to be of the sort that Request.Engine says, so that it may be of the other.
+	Elsewhere bool
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -2,7 +2,10 @@
 // It knows nothing of pods, references or access rules.
 package providers
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // MaxSecretSize is the most that one secret may hold, which is also the limit of a Kubernetes Secret.
 const MaxSecretSize = 1 << 20
@@ -38,6 +41,27 @@ type Request struct {
 	Role string
 	// Namespace is the caller's. It is set only for stores whose paths are relative to it.
 	Namespace string
+
+	// Engine is set if Path is one of an engine other than that for stored secrets, and has passed the store's CheckEngine.
+	Engine bool
+	// Parameters are for such an engine, as a URL's query in the order of their names. Their values are the tenant's text.
+	Parameters string
+
+	// ServiceAccount is set if the store is to see the caller, and not keyferry. Token is then that one's, for the store's audience.
+	// A provider shows it for Role, uses none of the source's own credentials, and keeps what it gets for it apart from any other.
+	ServiceAccount ServiceAccount
+	Token          Token `json:"-"`
+}
+
+// A ServiceAccount is a workload's identity.
+type ServiceAccount struct{ Namespace, Name string }
+
+// String is empty for no ServiceAccount.
+func (s ServiceAccount) String() string {
+	if s.Name == "" {
+		return ""
+	}
+	return s.Namespace + "/" + s.Name
 }
 
 // A Secret is what a store holds under one path: either Data or Fields.
@@ -49,6 +73,11 @@ type Secret struct {
 	// Version is the store's own name for this content, or empty if it has none.
 	// It is shown to users, so it is never derived from the value.
 	Version string
+
+	// Issued is set, and there is no content, where each holder gets a value of its own from the Issuer. The read has shown that it may.
+	Issued bool
+	// Rotates is set where the store replaces the value by itself, after which the old one no longer works. It is when to read again.
+	Rotates time.Time
 }
 
 // Credentials returns the data of a Secret in keyferry's namespace, or an *Error.

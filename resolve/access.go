@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -13,10 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/stores"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
-const namespaceMark = "{namespace}"
+const namespaceMark, serviceAccountMark = "{namespace}", "{serviceAccount}"
 
 var (
 	// unbounded finds a {namespace} that could run into its neighbour, as "a" would into "a-b".
@@ -30,8 +33,9 @@ type Caller struct {
 	Namespace string
 	// Labels are the namespace's.
 	Labels labels.Set
-	// ServiceAccount is the pod's, and empty for anything that is not a pod.
+	// ServiceAccount is the pod's, or the one that a SyncedSecret names, which sets NotAPod.
 	ServiceAccount string
+	NotAPod        bool
 }
 
 type rule struct {
@@ -45,7 +49,7 @@ type pattern struct {
 	start, glob string
 }
 
-func compileRule(spec v1alpha1.AccessRule, foldsCase, hasRoles bool) (rule, error) {
+func compileRule(spec v1alpha1.AccessRule, store stores.Store) (rule, error) {
 	compiled := rule{AccessRule: spec, selector: labels.Everything()}
 	if len(spec.Namespaces) == 0 && spec.NamespaceSelector == nil {
 		return rule{}, fmt.Errorf("say whom it is for: set namespaces or namespaceSelector")
@@ -56,20 +60,36 @@ func compileRule(spec v1alpha1.AccessRule, foldsCase, hasRoles bool) (rule, erro
 			return rule{}, fmt.Errorf("namespaceSelector: %w", err)
 		}
 	}
-	if spec.Role != "" && !hasRoles {
-		return rule{}, fmt.Errorf("this store, with this way of logging in, has no roles: remove role")
+	if err := compiled.checkAgainst(store); err != nil {
+		return rule{}, err
 	}
 	for _, text := range spec.Paths {
 		glob, err := compilePattern(strings.TrimSpace(text))
 		if err != nil {
 			return rule{}, fmt.Errorf("path %q: %w", text, err)
 		}
-		if foldsCase {
+		if store.FoldsCase {
 			glob = foldCase(glob)
 		}
 		compiled.patterns = append(compiled.patterns, pattern{glob[:strings.IndexAny(glob+"*", `*{\`)], glob})
 	}
 	return compiled, nil
+}
+
+func (r *rule) checkAgainst(store stores.Store) error {
+	switch workload := r.Identity == v1alpha1.WorkloadIdentity; {
+	case r.grants(v1alpha1.Issue) && store.CheckEngine == nil:
+		return errors.New("this store issues nothing: remove issue from allow")
+	case workload && store.Audience == "":
+		return errors.New("this store, with these settings, takes no ServiceAccount token: see its page in the manual, or remove identity")
+	case workload && r.Role == "" && len(r.Roles) == 0 && !store.RoleIsOptional:
+		return errors.New("say which role the ServiceAccount is to take: set role or roles")
+	case !workload && r.Role != "" && !store.HasRoles:
+		return errors.New("this store, with this way of logging in, has no roles: remove role")
+	case !workload && (len(r.Roles) > 0 || strings.Contains(r.Role, serviceAccountMark)):
+		return fmt.Errorf("a tenant may have a say in the role only if the store itself checks the caller: set identity to workload, or remove roles and %s", serviceAccountMark)
+	}
+	return nil
 }
 
 func compilePattern(text string) (string, error) {
@@ -107,7 +127,7 @@ func foldCase(text string) string {
 }
 
 func (r *rule) covers(caller Caller) bool {
-	if len(r.ServiceAccounts) > 0 && (caller.ServiceAccount == "" || !slices.Contains(r.ServiceAccounts, caller.ServiceAccount)) {
+	if len(r.ServiceAccounts) > 0 && (caller.NotAPod && r.Identity != v1alpha1.WorkloadIdentity || !slices.Contains(r.ServiceAccounts, caller.ServiceAccount)) {
 		return false
 	}
 	named := len(r.Namespaces) == 0 || slices.ContainsFunc(r.Namespaces, func(glob string) bool {
@@ -126,6 +146,26 @@ func (r *rule) allows(caller Caller, secretPath string) bool {
 	}) && r.covers(caller)
 }
 
-func (r *rule) roleFor(caller Caller) string {
-	return strings.ReplaceAll(r.Role, namespaceMark, caller.Namespace)
+func (r *rule) grants(verb v1alpha1.Verb) bool {
+	return slices.Contains(r.Allow, verb) || len(r.Allow) == 0 && verb == v1alpha1.Read
+}
+
+// roleFor returns the role that a reference has picked, or else the rule's own.
+func (r *rule) roleFor(caller Caller, picked string) (string, error) {
+	fill := func(text string) string {
+		return strings.ReplaceAll(strings.ReplaceAll(text, namespaceMark, caller.Namespace), serviceAccountMark, caller.ServiceAccount)
+	}
+	own := fill(r.Role)
+	if picked == "" || picked == own {
+		return own, nil
+	}
+	// A role has no segments, though an ARN holds slashes.
+	flat := strings.NewReplacer("/", "\x00")
+	for _, glob := range r.Roles {
+		if matched, _ := path.Match(flat.Replace(literal.Replace(fill(glob))), flat.Replace(picked)); matched {
+			return picked, nil
+		}
+	}
+	return "", providers.Errorf(providers.Denied,
+		"the access rule for this path does not let a reference pick the role %.100q: remove role=, or ask an administrator to add it to roles", picked)
 }

@@ -37,7 +37,7 @@ func (a *account) inUse() int { return a.entries - a.unused.Len() }
 type accounts map[string]*account
 
 func sizeOf(key key, answer *reading) int {
-	size := entryOverhead + len(key.Path) + len(key.Version)
+	size := entryOverhead + len(key.Path) + len(key.Version) + len(key.Role) + len(key.Parameters)
 	if answer == nil {
 		return size
 	}

@@ -139,6 +139,14 @@ func (c *connection) call(ctx context.Context, do func(context.Context, provider
 	return err
 }
 
+// request adds the token of a ServiceAccount that the store is to see.
+func (c *connection) request(ctx context.Context, k key) (request providers.Request, err error) {
+	if request = k.Request; k.ServiceAccount.Name != "" {
+		request.Token, err = c.resolver.Tokens(ctx, k.ServiceAccount, c.store.Audience)
+	}
+	return request, err
+}
+
 // startReads starts as many of the queued reads as there is room for. The resolver's mu must be held.
 func (c *connection) startReads() {
 	for c.inFlight < readsPerSource && c.queue.Len() > 0 {

@@ -40,7 +40,7 @@ func (a *reading) sameAs(b *reading) bool {
 		return fmt.Sprint(a.err) == fmt.Sprint(b.err)
 	}
 	equal := func(x, y providers.Bytes) bool { return bytes.Equal(x, y) }
-	return a.secret.Version == b.secret.Version && equal(a.secret.Data, b.secret.Data) &&
+	return a.secret.Version == b.secret.Version && a.secret.Issued == b.secret.Issued && equal(a.secret.Data, b.secret.Data) &&
 		maps.EqualFunc(a.secret.Fields, b.secret.Fields, equal) && slices.Equal(a.children, b.children)
 }
 
@@ -50,6 +50,11 @@ func (a *reading) isAnswer() bool {
 }
 
 func isOutage(err error) bool { return err != nil && providers.ClassOf(err).IsOutage() }
+
+func isElsewhere(err error) bool {
+	classified, ok := errors.AsType[*providers.Error](err)
+	return ok && classified.Elsewhere
+}
 
 // An entry is one secret or folder, as one role sees it. It is read once at a time, so an older answer
 // never replaces a newer one, and polled while anything watches it. The resolver's mu guards it.
@@ -125,13 +130,17 @@ func (e *entry) read(namespace string, result *reading) (notifier providers.Noti
 	if result.err != nil {
 		return nil
 	}
-	result.err = e.connection.call(providers.WithTenant(context.Background(), namespace), func(ctx context.Context, provider providers.Provider) (err error) {
+	result.err = e.connection.call(providers.WithTenant(context.Background(), namespace), func(ctx context.Context, provider providers.Provider) error {
+		request, err := e.connection.request(ctx, e.key)
+		if err != nil {
+			return err
+		}
 		if e.key.list {
-			result.children, err = provider.List(ctx, e.key.Request)
+			result.children, err = provider.List(ctx, request)
 			return err
 		}
 		notifier, _ = provider.(providers.Notifier)
-		result.secret, err = provider.Read(ctx, e.key.Request)
+		result.secret, err = provider.Read(ctx, request)
 		return err
 	})
 	return notifier
@@ -189,7 +198,7 @@ func (e *entry) record(result *reading) {
 	}
 	changed := e.latest == nil || !e.latest.sameAs(result)
 	if !changed {
-		result.secret = e.latest.secret // Snapshots may hold that copy already.
+		result.secret.Data, result.secret.Fields = e.latest.secret.Data, e.latest.secret.Fields // Snapshots may hold that copy already.
 	}
 	e.latest = result
 	if e.failures++; result.isAnswer() && !e.isLacking() {
@@ -221,6 +230,9 @@ func (e *entry) schedule() {
 		delay = jitter(backoff)
 	case e.isLacking() && e.stopWatch == nil: // A store that tells of changes need not be asked.
 		delay = jitter(backoff) - time.Since(e.latest.started)
+	}
+	if rotates := e.latest.secret.Rotates; !rotates.IsZero() {
+		delay = min(delay, time.Until(rotates))
 	}
 	if e.connection.resolver.ServesPods {
 		delay = max(delay, jitter(e.fairInterval()))

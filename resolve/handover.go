@@ -62,7 +62,7 @@ func (r *Resolver) lastAnswers() (answers []handedAnswer) {
 		settings := found.settings()
 		for key, e := range found.connection.entries {
 			last := e.fallback()
-			if last == nil {
+			if last == nil || last.secret.Issued {
 				continue
 			}
 			answer := handedAnswer{

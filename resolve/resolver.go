@@ -5,10 +5,8 @@ package resolve
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,10 +15,12 @@ import (
 	"github.com/keyferry/keyferry/internal/health"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/stores"
-	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 const defaultMaxStale = time.Hour
+
+// ErrMayNotRequestTokens is for Tokens to wrap where the reconciler lacks the right. Pods can still get their values, with their own tokens.
+var ErrMayNotRequestTokens = providers.Errorf(providers.Denied, "keyferry's reconciler may not request a token for the ServiceAccount")
 
 // A Resolver holds the sources of one process. Set its fields before use. It is safe for concurrent use.
 type Resolver struct {
@@ -28,6 +28,8 @@ type Resolver struct {
 	Stores      func(v1alpha1.StoreSettings) (stores.Store, error)
 	Environment stores.Environment
 	Watchdog    *health.Watchdog
+	// Tokens returns a ServiceAccount's token for an audience, or an *Error. A resolver that only checks access needs none.
+	Tokens func(ctx context.Context, account providers.ServiceAccount, audience string) (providers.Token, error)
 	// Memory holds what is read. A resolver that only checks access needs none.
 	Memory *fair.Pool
 	// ServesPods paces each namespace's polls, and keeps what is polled young enough to stand in during an outage.
@@ -104,7 +106,7 @@ func (r *Resolver) compile(spec v1alpha1.SecretSourceSpec) *source {
 		compiled.maxStale = spec.MaxStale.Duration
 	}
 	for i, access := range spec.Access {
-		rule, err := compileRule(access, compiled.store.FoldsCase, compiled.store.HasRoles)
+		rule, err := compileRule(access, compiled.store)
 		if err != nil && compiled.Err == nil {
 			compiled.Err = fmt.Errorf("access rule %d: %w", i+1, err)
 		}
@@ -165,64 +167,4 @@ func (r *Resolver) Check(ctx context.Context, name string) error {
 		return err
 	}
 	return found.connection.call(ctx, func(ctx context.Context, provider providers.Provider) error { return provider.Check(ctx) })
-}
-
-// Authorize reports why caller may not have ref. It does no I/O.
-func (r *Resolver) Authorize(caller Caller, ref expr.Reference) error {
-	_, _, err := r.authorize(caller, ref)
-	return err
-}
-
-// A key is one read that callers can share. It is made only by authorize, so no cache is reached unchecked.
-type key struct {
-	providers.Request
-	list bool
-}
-
-func (r *Resolver) authorize(caller Caller, ref expr.Reference) (*source, key, error) {
-	found, err := r.usableSource(ref.Source)
-	if err != nil {
-		return nil, key{}, err
-	}
-	if err := found.checkPath(ref); err != nil {
-		return nil, key{}, err
-	}
-	judged := ref.Path
-	if ref.Children {
-		judged = expr.JoinPath(judged, "*")
-	}
-	if found.store.FoldsCase {
-		judged = foldCase(judged)
-	}
-	for i := range found.rules {
-		if rule := &found.rules[i]; rule.allows(caller, judged) {
-			request := providers.Request{Path: ref.Path, Version: ref.Version, Role: rule.roleFor(caller)}
-			if found.store.PerNamespace {
-				request.Namespace = caller.Namespace
-			}
-			return found, key{request, ref.Children}, nil
-		}
-	}
-	who := fmt.Sprintf("the namespace %q", caller.Namespace)
-	if caller.ServiceAccount != "" {
-		who = fmt.Sprintf("the ServiceAccount %q in %s", caller.ServiceAccount, who)
-	}
-	return nil, key{}, providers.Errorf(providers.Denied,
-		"no access rule of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule", ref.Source, who)
-}
-
-func (s *source) checkPath(ref expr.Reference) error {
-	if ref.Children && ref.Path == "" {
-		return nil
-	}
-	if err := expr.CheckPath(ref.Path); err != nil {
-		return err
-	}
-	if s.store.CheckPath != nil {
-		return s.store.CheckPath(ref.Path)
-	}
-	if strings.HasPrefix(ref.Path, "/") {
-		return errors.New("a path in this store does not start with /: remove it")
-	}
-	return nil
 }

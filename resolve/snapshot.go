@@ -32,9 +32,9 @@ type Snapshot struct {
 
 // A Read is one secret or folder in a snapshot.
 type Read struct {
-	// Reference has no field and no option but the version.
+	// Reference is whole.
 	Reference expr.Reference
-	Role      string
+	key       key
 	// Stale is set when the store is out and this is the last good value.
 	Stale bool
 	*reading
@@ -46,10 +46,6 @@ type Read struct {
 
 // Version is the store's name for what was read, if it has one.
 func (r *Read) Version() string { return r.secret.Version }
-
-func idOf(ref expr.Reference) expr.Reference {
-	return expr.Reference{Source: ref.Source, Path: ref.Path, Version: ref.Version, Children: ref.Children}
-}
 
 func newSnapshot(watch *Watch, caller Caller) *Snapshot {
 	snapshot := &Snapshot{watch: watch, byID: map[expr.Reference]*Read{}, memory: watch.resolver.Memory.NewUse(nil)}
@@ -120,7 +116,7 @@ func (s *Snapshot) VersionOf(ref expr.Reference) string {
 func (s *Snapshot) Audit() []audit.Reference {
 	references := make([]audit.Reference, len(s.reads))
 	for i, read := range s.reads {
-		references[i] = audit.Reference{Reference: read.Reference.String(), Version: read.Version(), Role: read.Role, Stale: read.Stale}
+		references[i] = audit.Reference{Reference: read.Reference.String(), Version: read.Version(), Role: read.key.Role, ServiceAccount: read.key.ServiceAccount.Name, Stale: read.Stale}
 	}
 	return references
 }
@@ -131,7 +127,7 @@ func (s *Snapshot) Value(value *expr.Value) (content providers.Bytes, present bo
 }
 
 func (s *Snapshot) read(ref expr.Reference) (*Read, error) {
-	if read := s.byID[idOf(ref)]; read != nil {
+	if read := s.byID[ref.Whole()]; read != nil {
 		return read, read.err
 	}
 	return nil, fmt.Errorf("over %d secrets are asked for at once: take fewer folders", MaxSecrets)
@@ -153,7 +149,7 @@ func (s *Snapshot) forgive(ref expr.Reference, err error) error {
 	if err == nil || ref.Optional && providers.ClassOf(err) == providers.NotFound {
 		return nil
 	}
-	if read := s.byID[idOf(ref)]; read != nil {
+	if read := s.byID[ref.Whole()]; read != nil {
 		s.watch.lacks(read.entry)
 	}
 	return fmt.Errorf("%s: %w", ref, err)
@@ -169,7 +165,7 @@ func (s *Snapshot) Select(ref expr.Reference) (map[string]providers.Bytes, error
 	if document == nil {
 		return nil, err
 	}
-	if fields := s.byID[idOf(ref)].secret.Fields; fields != nil && ref.Field == "" {
+	if fields := s.byID[ref.Whole()].secret.Fields; fields != nil && ref.Field == "" {
 		return maps.Clone(fields), nil // Binary ones have no form as a whole.
 	}
 	content, err := document.Bytes()

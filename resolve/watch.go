@@ -120,7 +120,7 @@ func (w *Watch) Load(need Need) *Snapshot {
 
 // load adds one secret or folder to the snapshot, and returns its reading unless it was there already or is pending.
 func (w *Watch) load(need Need, ref expr.Reference, snapshot *Snapshot) *reading {
-	id := idOf(ref)
+	id := ref.Whole()
 	if _, done := snapshot.byID[id]; done || snapshot.overflow {
 		return nil
 	}
@@ -130,14 +130,17 @@ func (w *Watch) load(need Need, ref expr.Reference, snapshot *Snapshot) *reading
 	read := &Read{Reference: id}
 	snapshot.byID[id], snapshot.reads = read, append(snapshot.reads, read)
 
-	source, key, err := w.resolver.authorize(need.Caller, ref)
+	source, keys, err := w.resolver.authorize(need.Caller, ref)
 	if err != nil {
 		read.reading, read.refused = &reading{err: err}, true
 		return nil
 	}
-	read.Role = key.Role
-	read.reading, read.Stale = w.current(need, source.connection, key)
-	if read.entry = source.connection.entries[key]; read.entry != nil {
+	for _, read.key = range keys {
+		if read.reading, read.Stale = w.current(need, source.connection, read.key); read.reading == nil || !isElsewhere(read.err) {
+			break
+		}
+	}
+	if read.entry = source.connection.entries[read.key]; read.entry != nil {
 		snapshot.size += read.entry.size
 	}
 	return read.reading

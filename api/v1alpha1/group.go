@@ -31,6 +31,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&Rotation{}, &RotationList{},
 		&WorkloadStatus{}, &WorkloadStatusList{},
 		&Receipt{}, &ReceiptList{},
+		&IssueRecord{}, &IssueRecordList{},
 		&Heartbeat{}, &HeartbeatList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)

@@ -43,15 +43,43 @@ type SecretSourceSpec struct {
 	// +optional
 	MaxStale *metav1.Duration `json:"maxStale,omitempty"`
 
-	// Access lists who may read what. Nothing else is allowed. The first rule that matches decides the role.
+	// MaxLeasesPerNamespace is how many issued values one namespace may have at once. The default is 1000.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	MaxLeasesPerNamespace int32 `json:"maxLeasesPerNamespace,omitempty"`
+
+	// Access lists who may read what. Nothing else is allowed. The first rule that matches decides the identity and the role.
 	// +kubebuilder:validation:MaxItems=500
 	// +optional
 	Access []AccessRule `json:"access,omitempty"`
 }
 
+// A Verb is a sort of path that a rule allows.
+//
+// +kubebuilder:validation:Enum=read;issue
+type Verb string
+
+// The verbs.
+const (
+	Read  Verb = "read"
+	Issue Verb = "issue"
+)
+
+// An Identity is whom a store sees.
+//
+// +kubebuilder:validation:Enum=keyferry;workload
+type Identity string
+
+// The identities.
+const (
+	KeyferryIdentity Identity = "keyferry"
+	WorkloadIdentity Identity = "workload"
+)
+
 // AccessRule allows paths to the callers that meet all of its conditions.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.namespaces) || has(self.namespaceSelector)",message="say whom the rule is for: set namespaces, which may be ['*'], or namespaceSelector"
+// +kubebuilder:validation:XValidation:rule="!has(self.roles) || has(self.identity) && self.identity == 'workload'",message="a reference may pick a role only if the store itself checks the caller: set identity to workload, or remove roles"
 type AccessRule struct {
 	// Namespaces are names, in which * stands for any text.
 	// +kubebuilder:validation:MinItems=1
@@ -64,7 +92,7 @@ type AccessRule struct {
 	// +optional
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
-	// ServiceAccounts narrows the rule to pods that run as one of these. It then serves no SyncedSecret.
+	// ServiceAccounts narrows the rule to pods that run as one of these. It then serves no SyncedSecret, unless identity is workload.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=1000
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9.-]{1,253}$`
@@ -80,10 +108,29 @@ type AccessRule struct {
 	// +kubebuilder:validation:items:Pattern=`^(\{namespace\}[^{}A-Za-z0-9*-])?([^{}]|[^{}A-Za-z0-9*-](\{namespace\}[^{}A-Za-z0-9*-])+)*([^{}A-Za-z0-9*-]\{namespace\})?$|^\{namespace\}$`
 	Paths []string `json:"paths"`
 
-	// Role is the Vault role, AWS role or GCP service account to read as. It may hold {namespace}.
+	// Allow is read, the default, for stored secrets, and issue for Vault's other engines.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=2
+	// +optional
+	Allow []Verb `json:"allow,omitempty"`
+
+	// Identity is keyferry, the default, or workload: the store then sees the caller's own ServiceAccount, and its own policy decides.
+	// +optional
+	Identity Identity `json:"identity,omitempty"`
+
+	// Role is the Vault role, AWS role, Google service account or Azure client ID to read as.
+	// It may hold {namespace} and, with identity: workload, {serviceAccount}.
 	// +kubebuilder:validation:MaxLength=2048
 	// +optional
 	Role string `json:"role,omitempty"`
+
+	// Roles are those that a reference may pick with ?role=. They are written like role, and * stands for any text.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=100
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=2048
+	// +optional
+	Roles []string `json:"roles,omitempty"`
 }
 
 // SecretSourceStatus is what the reconciler last saw of the store.

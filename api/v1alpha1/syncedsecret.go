@@ -99,6 +99,11 @@ type SyncedSecretSpec struct {
 	// +optional
 	Annotations map[string]string `json:"annotations,omitempty"`
 
+	// ServiceAccountName is whom the store sees under an access rule with identity: workload. It is in the Secret's namespace.
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`
+	// +optional
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+
 	// OnDelete is Keep, the default, or Delete to remove the Secret with this object or when its namespace is deselected.
 	// +optional
 	OnDelete OnDelete `json:"onDelete,omitempty"`
@@ -126,6 +131,10 @@ type SyncedSecretStatus struct {
 	// LastChangeTime is when the Secret's content last changed.
 	// +optional
 	LastChangeTime *metav1.Time `json:"lastChangeTime,omitempty"`
+
+	// EndTime is when the first of the Secret's issued values ends, however it is renewed.
+	// +optional
+	EndTime *metav1.Time `json:"endTime,omitempty"`
 
 	// Namespaces is how many of a ClusterSyncedSecret's namespaces are current, such as 11/12.
 	// +optional

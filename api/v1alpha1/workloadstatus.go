@@ -112,6 +112,9 @@ type Use struct {
 	// Versions are those that its pods were given.
 	// +optional
 	Versions []string `json:"versions,omitempty"`
+	// EndTime is when the first of the issued values that its pods hold ends, however it is renewed.
+	// +optional
+	EndTime *metav1.Time `json:"endTime,omitempty"`
 	// Pinned is set if it names a version whose content is not the latest.
 	// +optional
 	Pinned bool `json:"pinned,omitempty"`

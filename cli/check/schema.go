@@ -38,7 +38,7 @@ type schema struct {
 }
 
 // reportKinds are those that only keyferry writes.
-var reportKinds = []string{"Heartbeat", "Receipt", "Rotation", "WorkloadStatus"}
+var reportKinds = []string{"Heartbeat", "IssueRecord", "Receipt", "Rotation", "WorkloadStatus"}
 
 // schemas has that of each kind that people write.
 var schemas = sync.OnceValue(func() map[string]*schema {

@@ -170,6 +170,11 @@ spec:
                 - Keep
                 - Delete
                 type: string
+              serviceAccountName:
+                description: 'ServiceAccountName is whom the store sees under an access
+                  rule with identity: workload. It is in the Secret''s namespace.'
+                pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                type: string
               type:
                 description: Type is the Secret's. The default is Opaque.
                 type: string
@@ -245,6 +250,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endTime:
+                description: EndTime is when the first of the Secret's issued values
+                  ends, however it is renewed.
+                format: date-time
+                type: string
               lastChangeTime:
                 description: LastChangeTime is when the Secret's content last changed.
                 format: date-time
@@ -333,6 +343,165 @@ spec:
             type: string
         required:
         - time
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: issuerecords.keyferry.io
+spec:
+  group: keyferry.io
+  names:
+    kind: IssueRecord
+    listKind: IssueRecordList
+    plural: issuerecords
+    singular: issuerecord
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .holder.kind
+      name: Kind
+      type: string
+    - jsonPath: .holder.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .holder.name
+      name: Holder
+      type: string
+    - jsonPath: .values[0].reference
+      name: Reference
+      type: string
+    - jsonPath: .values[0].state
+      name: State
+      type: string
+    - jsonPath: .values[0].endTime
+      name: Ends
+      type: string
+    - jsonPath: .values[0].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          IssueRecord lists the values that a store has issued for one pod or synced Secret, so that each is issued once,
+          renewed and revoked. It is in keyferry's namespace, only keyferry writes it, and it holds no value.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          failure:
+            description: Failure is that of the last issue, if it failed.
+            properties:
+              count:
+                description: Count is how many issues in a row have failed.
+                format: int32
+                type: integer
+              message:
+                type: string
+              reason:
+                type: string
+              retryTime:
+                format: date-time
+                type: string
+            required:
+            - count
+            - message
+            - reason
+            - retryTime
+            type: object
+          holder:
+            description: A Holder is what values are issued for.
+            properties:
+              kind:
+                type: string
+              name:
+                type: string
+              namespace:
+                type: string
+              uid:
+                description: UID is a pod's own. A Secret has its namespace's, since
+                  one that is deleted and put back holds the same values.
+                type: string
+            required:
+            - kind
+            - name
+            - namespace
+            - uid
+            type: object
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          values:
+            description: Values has the oldest first.
+            items:
+              description: An IssuedValue is one generation of what one reference
+                gives.
+              properties:
+                endTime:
+                  format: date-time
+                  type: string
+                id:
+                  description: ID is keyferry's own name for it, and is shown as its
+                    version.
+                  type: string
+                identity:
+                  type: string
+                issueTime:
+                  format: date-time
+                  type: string
+                lease:
+                  description: Lease is what renews and revokes it, encrypted with
+                    the installation's key and bound to the holder.
+                  format: byte
+                  type: string
+                leased:
+                  description: Leased is set if the store can take it back, which
+                    it does unless it is renewed.
+                  type: boolean
+                message:
+                  description: Message is what is wrong with it, if anything.
+                  type: string
+                reference:
+                  description: Reference has no field. Identity is whom the store
+                    issued it to.
+                  type: string
+                replaceTime:
+                  description: ReplaceTime is from when a new one is due, and EndTime
+                    is when it stops working however it is renewed. One that never
+                    ends has neither.
+                  format: date-time
+                  type: string
+                state:
+                  description: An IssueState is how an issued value stands.
+                  type: string
+              required:
+              - id
+              - issueTime
+              - reference
+              - state
+              type: object
+            type: array
+        required:
+        - holder
         type: object
     served: true
     storage: true
@@ -625,11 +794,31 @@ spec:
             properties:
               access:
                 description: Access lists who may read what. Nothing else is allowed.
-                  The first rule that matches decides the role.
+                  The first rule that matches decides the identity and the role.
                 items:
                   description: AccessRule allows paths to the callers that meet all
                     of its conditions.
                   properties:
+                    allow:
+                      description: Allow is read, the default, for stored secrets,
+                        and issue for Vault's other engines.
+                      items:
+                        description: A Verb is a sort of path that a rule allows.
+                        enum:
+                        - read
+                        - issue
+                        type: string
+                      maxItems: 2
+                      minItems: 1
+                      type: array
+                    identity:
+                      description: 'Identity is keyferry, the default, or workload:
+                        the store then sees the caller''s own ServiceAccount, and
+                        its own policy decides.'
+                      enum:
+                      - keyferry
+                      - workload
+                      type: string
                     namespaceSelector:
                       description: NamespaceSelector matches namespaces by their labels.
                       properties:
@@ -698,13 +887,25 @@ spec:
                       minItems: 1
                       type: array
                     role:
-                      description: Role is the Vault role, AWS role or GCP service
-                        account to read as. It may hold {namespace}.
+                      description: |-
+                        Role is the Vault role, AWS role, Google service account or Azure client ID to read as.
+                        It may hold {namespace} and, with identity: workload, {serviceAccount}.
                       maxLength: 2048
                       type: string
+                    roles:
+                      description: Roles are those that a reference may pick with
+                        ?role=. They are written like role, and * stands for any text.
+                      items:
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      maxItems: 100
+                      minItems: 1
+                      type: array
                     serviceAccounts:
                       description: ServiceAccounts narrows the rule to pods that run
-                        as one of these. It then serves no SyncedSecret.
+                        as one of these. It then serves no SyncedSecret, unless identity
+                        is workload.
                       items:
                         pattern: ^[a-z0-9.-]{1,253}$
                         type: string
@@ -718,6 +919,10 @@ spec:
                   - message: 'say whom the rule is for: set namespaces, which may
                       be [''*''], or namespaceSelector'
                     rule: has(self.namespaces) || has(self.namespaceSelector)
+                  - message: 'a reference may pick a role only if the store itself
+                      checks the caller: set identity to workload, or remove roles'
+                    rule: '!has(self.roles) || has(self.identity) && self.identity
+                      == ''workload'''
                 maxItems: 500
                 type: array
               awsParameterStore:
@@ -987,6 +1192,12 @@ spec:
                 required:
                 - namespace
                 type: object
+              maxLeasesPerNamespace:
+                description: MaxLeasesPerNamespace is how many issued values one namespace
+                  may have at once. The default is 1000.
+                format: int32
+                minimum: 1
+                type: integer
               maxStale:
                 description: |-
                   MaxStale is how long the last good value is served to new pods while the store is
@@ -1396,6 +1607,11 @@ spec:
                 - Keep
                 - Delete
                 type: string
+              serviceAccountName:
+                description: 'ServiceAccountName is whom the store sees under an access
+                  rule with identity: workload. It is in the Secret''s namespace.'
+                pattern: ^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$
+                type: string
               type:
                 description: Type is the Secret's. The default is Opaque.
                 type: string
@@ -1469,6 +1685,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endTime:
+                description: EndTime is when the first of the Secret's issued values
+                  ends, however it is renewed.
+                format: date-time
+                type: string
               lastChangeTime:
                 description: LastChangeTime is when the Secret's content last changed.
                 format: date-time
@@ -1630,6 +1851,11 @@ spec:
                 items:
                   description: A Use is one reference.
                   properties:
+                    endTime:
+                      description: EndTime is when the first of the issued values
+                        that its pods hold ends, however it is renewed.
+                      format: date-time
+                      type: string
                     pinned:
                       description: Pinned is set if it names a version whose content
                         is not the latest.

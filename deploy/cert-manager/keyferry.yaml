@@ -109,7 +109,7 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
@@ -215,6 +215,7 @@ metadata:
     app.kubernetes.io/version: "dev"
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [keyferry.io], resources: [issuerecords], verbs: [get, list, watch, create, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [keyferry-vault-logins], verbs: [get, create, update]}
   - {apiGroups: [cert-manager.io], resources: [certificates], resourceNames: [keyferry-admission], verbs: [list, watch]}
 ---
@@ -232,6 +233,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [keyferry-reconciler, keyferry-vault-logins], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [keyferry.io], resources: [issuerecords], verbs: [get, list, watch, create, update, delete]}
 ---
 # Source: keyferry/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,7 +67,9 @@ type Reference struct {
 	Version         string `json:"version,omitempty"`
 	PreviousVersion string `json:"previousVersion,omitempty"`
 	Role            string `json:"role,omitempty"`
-	Stale           bool   `json:"stale,omitempty"`
+	// ServiceAccount is set if the store saw that one, and not keyferry.
+	ServiceAccount string `json:"serviceAccount,omitempty"`
+	Stale          bool   `json:"stale,omitempty"`
 }
 
 // Fail makes the line report err: as a refusal if it is a denial, or else as a failure.

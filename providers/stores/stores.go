@@ -16,6 +16,7 @@ import (
 	"github.com/keyferry/keyferry/providers/onepassword"
 	"github.com/keyferry/keyferry/providers/sealedsecrets"
 	"github.com/keyferry/keyferry/providers/vault"
+	"github.com/keyferry/keyferry/providers/vault/engine"
 )
 
 // Reads are seldom where each is billed, or where a watch makes them a safety net only.
@@ -35,6 +36,12 @@ type Store struct {
 	PerNamespace bool
 	// HasRoles is set where an access rule may name a role to read as.
 	HasRoles bool
+	// Audience is that of the ServiceAccount tokens that the store takes. It is empty where a rule cannot have identity: workload.
+	Audience string
+	// RoleIsOptional is set where such a token is an identity by itself.
+	RoleIsOptional bool
+	// CheckEngine refuses, with cause and fix, what no engine takes. It is nil where there are only stored secrets.
+	CheckEngine func(path, parameters string) error
 	// RefreshInterval applies when the source sets none.
 	RefreshInterval time.Duration
 	// Connect builds the provider. It calls nothing but the environment's Credentials,
@@ -56,7 +63,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	switch {
 	case settings.Vault != nil:
 		return Store{
-			Kind: "vault", HasRoles: vault.HasRoles(settings.Vault), RefreshInterval: often,
+			Kind: "vault", HasRoles: vault.HasRoles(settings.Vault), Audience: vault.Audience(settings.Vault), CheckEngine: engine.Check, RefreshInterval: often,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return vault.New(ctx, settings.Vault, env.Credentials, env.VaultTokenFile, env.Cluster)
 			},

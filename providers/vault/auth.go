@@ -21,6 +21,14 @@ func HasRoles(settings *v1alpha1.VaultStore) bool {
 	return settings.Auth.Kubernetes != nil || settings.Auth.JWT != nil
 }
 
+// Audience is that of a workload's token, if the source's way of logging in takes one.
+func Audience(settings *v1alpha1.VaultStore) string {
+	if HasRoles(settings) {
+		return "vault"
+	}
+	return ""
+}
+
 // newLogin returns what gets a token for a role, or for the source's own identity if the role is empty.
 // Work in the background ends when closed does.
 func (c *client) newLogin(

@@ -24,15 +24,16 @@ type owner struct {
 	recipe  *recipe.Recipe
 	invalid error
 	// selector is nil for a SyncedSecret, and for one that is invalid.
-	selector labels.Selector
-	deletes  bool
-	refresh  string
-	status   v1alpha1.SyncedSecretStatus
+	selector       labels.Selector
+	deletes        bool
+	serviceAccount string
+	refresh        string
+	status         v1alpha1.SyncedSecretStatus
 }
 
 func newOwner(object client.Object, spec *v1alpha1.SyncedSecretSpec, status v1alpha1.SyncedSecretStatus) *owner {
 	o := &owner{
-		Meta: *kube.Identity(object), status: status,
+		Meta: *kube.Identity(object), status: status, serviceAccount: spec.ServiceAccountName,
 		deletes: spec.OnDelete == v1alpha1.Delete, refresh: object.GetAnnotations()[v1alpha1.RefreshAnnotation],
 	}
 	o.recipe, o.invalid = recipe.Parse(spec)

@@ -134,7 +134,8 @@ func holderOf(secret *corev1.Secret) (kind string) {
 
 // compute returns what keyferry's part should be, or why that cannot be known, or neither while reads are under way.
 func (p *pass) compute(notBefore time.Time) (owned *corev1.Secret, problem error) {
-	caller, err := p.Catalog.Caller(p.name.Namespace, "")
+	caller, err := p.Catalog.Caller(p.name.Namespace, p.owner.serviceAccount)
+	caller.NotAPod = true
 	if p.owner.invalid != nil || err != nil {
 		p.watch.Load(resolve.Need{})
 		return nil, errors.Join(p.owner.invalid, err)

@@ -68,7 +68,7 @@ func (c *Catalog) announce(source string) {
 	}
 }
 
-// Caller describes a pod or, without a ServiceAccount, an object, to the access rules.
+// Caller describes a pod to the access rules.
 func (c *Catalog) Caller(namespace, serviceAccount string) (resolve.Caller, error) {
 	found := c.Namespaces.Get("", namespace)
 	if found == nil {

@@ -6,11 +6,15 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/keyferry/keyferry/providers/vault/engine"
 )
 
 // MaxReferenceLength bounds the text of one reference.
@@ -19,6 +23,8 @@ const MaxReferenceLength = 2048
 // A Reference is SOURCE:PATH[?OPTIONS][#FIELD], with its escapes decoded.
 type Reference struct {
 	Source, Path, Version, Field string
+	// Role is the one that it picks. Parameters are for an engine, as a URL's query in the order of their names.
+	Role, Parameters string
 	// Optional forgives a missing secret or field.
 	Optional bool
 
@@ -118,13 +124,13 @@ func (r *Reference) setField(text string) (err error) {
 }
 
 func (r *Reference) setOptions(text string) error {
-	seen := map[string]bool{}
+	seen, parameters := map[string]bool{}, url.Values{}
 	for option := range strings.SplitSeq(text, "&") {
 		name, encoded, _ := strings.Cut(option, "=")
 		value, err := decode("option", encoded)
 		switch {
-		case name != "version" && name != "optional" && name != "prefix" && name != "case":
-			return fmt.Errorf("there is no option %.40q: use version, optional, prefix or case, or write %%3F for a ? in a name", name)
+		case !slices.Contains([]string{"version", "optional", "role", "prefix", "case"}, name) && !engine.IsParameter(name):
+			return fmt.Errorf("there is no option %.40q: use version, optional, role, prefix, case or a parameter of a Vault engine, or write %%3F for a ? in a name", name)
 		case seen[name]:
 			return fmt.Errorf("the option %s is given twice: keep one", name)
 		case err != nil:
@@ -133,6 +139,10 @@ func (r *Reference) setOptions(text string) error {
 			return errors.New("each child of /* has versions of its own: remove version=")
 		case name == "version":
 			r.Version = value
+		case name == "role":
+			r.Role = value
+		case engine.IsParameter(name):
+			parameters.Set(name, value)
 		case name == "prefix":
 			r.Prefix = value
 		case name == "optional" && (value == "true" || value == "false"):
@@ -146,6 +156,7 @@ func (r *Reference) setOptions(text string) error {
 		}
 		seen[name] = true
 	}
+	r.Parameters = parameters.Encode()
 	return nil
 }
 
@@ -185,11 +196,27 @@ func (r Reference) Secret() string {
 	return r.Source + ":" + path
 }
 
-// String names what is read: the secret, its pinned version and its field.
+// Whole is the reference to all that one read gives: it has no field, and only the options that the store sees.
+func (r Reference) Whole() Reference {
+	r.Field, r.Optional, r.Prefix, r.Upper = "", false, "", false
+	return r
+}
+
+// String names what is read: the secret, the options that the store sees, and the field.
 func (r Reference) String() string {
-	text := r.Secret()
-	if r.Version != "" {
-		text += "?version=" + strings.ReplaceAll(escape(r.Version), "&", "%26")
+	text, separator := r.Secret(), "?"
+	add := func(name, value string) {
+		if value != "" {
+			text, separator = text+separator+name+"="+strings.ReplaceAll(escape(value), "&", "%26"), "&"
+		}
+	}
+	add("version", r.Version)
+	add("role", r.Role)
+	if r.Parameters != "" {
+		parameters, _ := url.ParseQuery(r.Parameters) // setOptions encoded them.
+		for _, name := range slices.Sorted(maps.Keys(parameters)) {
+			add(name, parameters.Get(name))
+		}
 	}
 	if r.Field != "" {
 		text += "#" + escape(r.Field)

@@ -30,6 +30,7 @@ kind: Role
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   {{- if eq $namespace $.Release.Namespace }}
+  - {apiGroups: [keyferry.io], resources: [issuerecords], verbs: [get, list, watch, create, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [keyferry-vault-logins], verbs: [get, create, update]}
   {{- end }}
   {{- if and $.Values.certManager.enabled (eq $namespace $.Release.Namespace) }}
@@ -55,7 +56,7 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
@@ -75,6 +76,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [keyferry-reconciler, keyferry-vault-logins], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [keyferry.io], resources: [issuerecords], verbs: [get, list, watch, create, update, delete]}
 {{- include "keyferry.binding" (list $ "reconciler" "keyferry-reconciler" .Release.Namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,136 @@
+package resolve
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/resolve/expr"
+)
+
+// Authorize reports why caller may not have ref. It does no I/O.
+func (r *Resolver) Authorize(caller Caller, ref expr.Reference) error {
+	_, _, err := r.authorize(caller, ref)
+	return err
+}
+
+// Audience returns that of the token which a source's store takes from workloads. It is empty if no rule has identity: workload.
+func (r *Resolver) Audience(source string) string {
+	found := r.source(source)
+	if found == nil || !slices.ContainsFunc(found.rules, func(r rule) bool { return r.Identity == v1alpha1.WorkloadIdentity }) {
+		return ""
+	}
+	return found.store.Audience
+}
+
+// A key is one read that callers can share. It is made only by authorize, so no cache is reached unchecked.
+type key struct {
+	providers.Request
+	list bool
+}
+
+// authorize returns the ways in which caller may have ref. There can be two, since only the store knows whether a path is an engine's.
+func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, keys []key, err error) {
+	if found, err = r.usableSource(ref.Source); err != nil {
+		return nil, nil, err
+	}
+	if err := found.checkPath(ref); err != nil {
+		return nil, nil, err
+	}
+	judged := ref.Path
+	if ref.Children {
+		judged = expr.JoinPath(judged, "*")
+	}
+	if found.store.FoldsCase {
+		judged = foldCase(judged)
+	}
+	if ref.Parameters != "" {
+		if err := found.checkEngine(ref); err != nil {
+			return nil, nil, err
+		}
+	}
+	var nearest error
+	for _, verb := range []v1alpha1.Verb{v1alpha1.Issue, v1alpha1.Read} {
+		for i := range found.rules {
+			rule := &found.rules[i]
+			if !rule.grants(verb) || !rule.allows(caller, judged) {
+				continue
+			}
+			k, err := found.keyFor(rule, verb, caller, ref)
+			if nearest = cmp.Or(nearest, err); err == nil {
+				keys = append(keys, k)
+				break
+			}
+		}
+	}
+	if len(keys) > 0 {
+		return found, keys, nil
+	}
+	who := fmt.Sprintf("the namespace %q", caller.Namespace)
+	if caller.ServiceAccount != "" {
+		who = fmt.Sprintf("the ServiceAccount %q in %s", caller.ServiceAccount, who)
+	}
+	return nil, nil, cmp.Or(nearest, providers.Errorf(providers.Denied,
+		"no access rule of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule", ref.Source, who))
+}
+
+// keyFor is for a rule that matches the caller and the path.
+func (s *source) keyFor(rule *rule, verb v1alpha1.Verb, caller Caller, ref expr.Reference) (k key, err error) {
+	k = key{providers.Request{Path: ref.Path, Version: ref.Version, Parameters: ref.Parameters, Engine: verb == v1alpha1.Issue}, ref.Children}
+	if k.Engine {
+		err = s.checkEngine(ref)
+	} else if ref.Parameters != "" {
+		err = providers.Errorf(providers.Denied, "the access rule for this path allows only stored secrets, which take no parameters: ask an administrator for allow: [issue]")
+	}
+	if err != nil {
+		return key{}, err
+	}
+	if k.Role, err = rule.roleFor(caller, ref.Role); err != nil {
+		return key{}, err
+	}
+	if s.store.PerNamespace {
+		k.Namespace = caller.Namespace
+	}
+	if rule.Identity != v1alpha1.WorkloadIdentity {
+		return k, nil
+	}
+	if caller.ServiceAccount == "" {
+		return key{}, providers.Errorf(providers.Denied, "the access rule for this path has identity: workload, so the store must see a ServiceAccount: set serviceAccountName")
+	}
+	if k.Role == "" && !s.store.RoleIsOptional {
+		return key{}, providers.Errorf(providers.Denied, "the access rule for this path names no role to read as: add ?role= to the reference")
+	}
+	k.ServiceAccount = providers.ServiceAccount{Namespace: caller.Namespace, Name: caller.ServiceAccount}
+	return k, nil
+}
+
+func (s *source) checkEngine(ref expr.Reference) error {
+	switch {
+	case s.store.CheckEngine == nil:
+		return errors.New("this store takes no parameters: the options are version, optional, role, prefix and case")
+	case ref.Children || ref.Version != "":
+		return errors.New("an engine has no folders and no versions: remove /* or version=, or ask an administrator for allow: [read] if this is a stored secret")
+	default:
+		return s.store.CheckEngine(ref.Path, ref.Parameters)
+	}
+}
+
+func (s *source) checkPath(ref expr.Reference) error {
+	if ref.Children && ref.Path == "" {
+		return nil
+	}
+	if err := expr.CheckPath(ref.Path); err != nil {
+		return err
+	}
+	if s.store.CheckPath != nil {
+		return s.store.CheckPath(ref.Path)
+	}
+	if strings.HasPrefix(ref.Path, "/") {
+		return errors.New("a path in this store does not start with /: remove it")
+	}
+	return nil
+}
