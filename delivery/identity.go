@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -30,10 +31,35 @@ var errNotAReplica = providers.Errorf(providers.Denied, "only keyferry's own rep
 // review returns the user that the API server says the request's token belongs to. It reads none of the body.
 func (s *Server) review(r *http.Request, line *audit.Line) (*authenticationv1.UserInfo, error) {
 	token, found := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	if !found || strings.Count(token, ".") != 2 {
+	if !found {
 		return nil, errBadToken
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), transferTimeout)
+	user, err := s.userOf(r.Context(), token, wire.Audience)
+	if err == nil {
+		line.Actor = user.Username
+	}
+	return user, err
+}
+
+// checkOwner says why a token is not the caller's own, for the audience.
+func (s *Server) checkOwner(ctx context.Context, caller *pod, token, audience string) error {
+	user, err := s.userOf(ctx, token, audience)
+	if err != nil && !errors.Is(err, errBadToken) {
+		return err
+	}
+	if err != nil || user.Username != serviceAccountPrefix+caller.Namespace+":"+caller.serviceAccount ||
+		!slices.Equal(user.Extra[podUIDKey], []string{string(caller.UID)}) {
+		return errForeignToken
+	}
+	return nil
+}
+
+// userOf returns errBadToken unless the API server knows the token, for that audience.
+func (s *Server) userOf(ctx context.Context, token, audience string) (*authenticationv1.UserInfo, error) {
+	if len(token) > maxHeaderSize || strings.Count(token, ".") != 2 {
+		return nil, errBadToken
+	}
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	// One address cannot take every slot, whatever it sends.
 	leaveAddress, err := s.limits.reviewsPerAddress.take(ctx, fair.ConnOf(ctx).Address())
@@ -48,15 +74,14 @@ func (s *Server) review(r *http.Request, line *audit.Line) (*authenticationv1.Us
 	defer leave()
 
 	review, err := s.cluster.Clientset.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{
-		Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{wire.Audience}},
+		Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{audience}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return nil, providers.Errorf(providers.Unavailable, "keyferry cannot have the token reviewed by the API server: %v", err)
 	}
-	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, wire.Audience) {
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, audience) {
 		return nil, errBadToken
 	}
-	line.Actor = review.Status.User.Username
 	return &review.Status.User, nil
 }
 

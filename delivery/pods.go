@@ -36,6 +36,8 @@ type pod struct {
 	// reload is the digest of the files that the reconciler lets its sidecar take. held is set while a failed trial keeps it from any.
 	reload string
 	held   bool
+	// tokens is set only in a call's own copy.
+	tokens storeTokens
 }
 
 func (p *pod) reference() *corev1.ObjectReference {
@@ -117,6 +119,7 @@ func (p *Pods) fetch(ctx context.Context, namespace, name string, uid types.UID)
 
 func (p *Pods) need(caller *pod, plan *payload.Plan) (resolve.Need, error) {
 	who, err := p.catalog.Caller(caller.Namespace, caller.serviceAccount)
+	who.CheckToken = caller.tokens.check
 	return resolve.Need{Caller: who, References: plan.References()}, err
 }
 

@@ -41,17 +41,19 @@ type Server struct {
 	digestKey func() digest.Key
 	audit     *audit.Log
 	limits    *limits
+	loans     loans
 	// draining ends the waits of reload sidecars, which then ask another replica.
 	draining chan struct{}
 }
 
 // NewServer returns a server that is yet to listen.
 func NewServer(cluster *kube.Cluster, sources *catalog.Catalog, images *imagecmd.Finder, digestKey func() digest.Key, log *audit.Log) *Server {
-	sources.ServesPods = true
-	return &Server{
+	s := &Server{
 		Pods: newPods(cluster, sources), cluster: cluster, catalog: sources, images: images,
 		digestKey: digestKey, audit: log, limits: newLimits(), draining: make(chan struct{}),
 	}
+	sources.ServesPods, sources.Tokens = true, s.loans.token
+	return s
 }
 
 // Serve answers on listener until ctx ends. It must come from fair.Listen.
@@ -144,6 +146,7 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, c *call, do job)
 		return nil, errors.New("the request is not JSON of at most 1 MiB: give the pod fewer or smaller imagePullSecrets")
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	defer s.borrowTokens(r.Context(), c)()
 	return do(r.Context(), c)
 }
 

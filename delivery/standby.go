@@ -20,6 +20,7 @@ type standby struct {
 }
 
 // keepAtHand reads again if another replica may have given the pod something newer, so that no later pod goes back to an older value.
+// Outside a call a pod has no token, so what is read as a workload is refused here, and not polled.
 func (p *Pods) keepAtHand(running *pod, s *standby) {
 	plan, err := payload.NewPlan(running.injection.Frozen.Value())
 	var need resolve.Need

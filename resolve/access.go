@@ -36,6 +36,9 @@ type Caller struct {
 	// ServiceAccount is the pod's, or the one that a SyncedSecret names, which sets NotAPod.
 	ServiceAccount string
 	NotAPod        bool
+	// CheckToken says why a pod may not use its ServiceAccount's identity with an audience, not even through another pod's read.
+	// It does no I/O. It is nil where keyferry requests the token itself, or nothing is read.
+	CheckToken func(audience string) error
 }
 
 type rule struct {

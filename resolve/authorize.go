@@ -27,6 +27,17 @@ func (r *Resolver) Audience(source string) string {
 	return found.store.Audience
 }
 
+// Audiences returns the Audience of every source that has one, each once.
+func (r *Resolver) Audiences() (audiences []string) {
+	for name := range r.sources.Range {
+		source, _ := name.(string)
+		if audience := r.Audience(source); audience != "" && !slices.Contains(audiences, audience) {
+			audiences = append(audiences, audience)
+		}
+	}
+	return audiences
+}
+
 // A key is one read that callers can share. It is made only by authorize, so no cache is reached unchecked.
 type key struct {
 	providers.Request
@@ -65,6 +76,12 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 				keys = append(keys, k)
 				break
 			}
+		}
+	}
+	// The lack of a token does not pass a pod on to a later rule, or it could choose who the store sees.
+	if caller.CheckToken != nil && slices.ContainsFunc(keys, func(k key) bool { return k.ServiceAccount.Name != "" }) {
+		if err := caller.CheckToken(found.store.Audience); err != nil {
+			return nil, nil, err
 		}
 	}
 	if len(keys) > 0 {

@@ -3,6 +3,8 @@
 package wire
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"io/fs"
 	"strconv"
 	"time"
@@ -34,8 +36,9 @@ const (
 
 	VolumeDir   = "/run/keyferry/volume"
 	IdentityDir = "/run/keyferry/identity"
-	// TokenFile and PullSecretsDir are inside IdentityDir.
+	// TokenFile, StoreTokensDir and PullSecretsDir are inside IdentityDir.
 	TokenFile      = "token"
+	StoreTokensDir = "stores"
 	PullSecretsDir = "pull"
 
 	InitCommand   = "init"
@@ -55,6 +58,12 @@ const (
 	Marker = "$(keyferry:"
 )
 
+// StoreTokenName is that of the file in StoreTokensDir with the pod's token for an audience, which may be any text.
+func StoreTokenName(audience string) string {
+	sum := sha256.Sum256([]byte(audience))
+	return hex.EncodeToString(sum[:8])
+}
+
 // LauncherSubPath is where in the volume a container's LauncherDir is.
 func LauncherSubPath(container string) string { return container + "/launcher" }
 
@@ -72,6 +81,8 @@ type Request struct {
 	// Architecture and PullSecrets serve the look-up of an image's command.
 	Architecture string   `json:"architecture,omitempty"`
 	PullSecrets  [][]byte `json:"pullSecrets,omitempty"`
+	// StoreTokens are the files in StoreTokensDir, by name.
+	StoreTokens map[string]string `json:"storeTokens,omitempty"`
 	// FilesDigest makes a reload wait until the files differ.
 	FilesDigest string `json:"filesDigest,omitempty"`
 	// Created is when a launcher's process was made, by the node's clock.

@@ -13,6 +13,7 @@ import (
 	"github.com/keyferry/keyferry/internal/kube"
 	"github.com/keyferry/keyferry/reconciler"
 	"github.com/keyferry/keyferry/reconciler/rollout"
+	"github.com/keyferry/keyferry/reconciler/tokens"
 	"github.com/keyferry/keyferry/reconciler/work"
 	"github.com/keyferry/keyferry/webhook/dryrun"
 )
@@ -54,6 +55,7 @@ func runReconciler(stopping context.Context, f *reconcilerFlags) error {
 	if err != nil {
 		return err
 	}
+	s.catalog.Tokens = tokens.New(s.cluster).Token
 	keeper := certs.NewKeeper(s.cluster, s.material, f.certificateLifetime)
 	replica := reconciler.New(work.Process{Cluster: s.cluster, Catalog: s.catalog, Watchdog: s.watchdog, Audit: s.audit}, s.material, &f.rollouts)
 	caches := kube.Caches{s.catalog, s.material, replica}
