@@ -166,7 +166,13 @@ type AWSStore struct {
 }
 
 // AWSAuth is who keyferry is to AWS.
+//
+// +kubebuilder:validation:XValidation:rule="!(has(self.none) && self.none) || !(has(self.secretRef) || has(self.role) || has(self.externalID))",message="with none, keyferry has no identity of its own: remove secretRef, role and externalID, or remove none"
 type AWSAuth struct {
+	// None says that keyferry has no identity here, so only access rules with identity: workload can read.
+	// +optional
+	None bool `json:"none,omitempty"`
+
 	// SecretRef names a Secret with the keys AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN.
 	// +optional
 	SecretRef *SecretRef `json:"secretRef,omitempty"`
@@ -177,13 +183,15 @@ type AWSAuth struct {
 	// +optional
 	Role string `json:"role,omitempty"`
 
-	// ExternalID is sent whenever a role is assumed.
+	// ExternalID is sent whenever keyferry's own identity assumes a role.
 	// +kubebuilder:validation:MaxLength=1224
 	// +optional
 	ExternalID string `json:"externalID,omitempty"`
 }
 
 // GCPStore is one project's Secret Manager.
+//
+// +kubebuilder:validation:XValidation:rule="!(has(self.auth) && has(self.auth.none) && self.auth.none) || has(self.workloadIdentityProvider)",message="with auth.none only workloads can read, which needs workloadIdentityProvider"
 type GCPStore struct {
 	// Project is the project's ID or number.
 	// +kubebuilder:validation:MaxLength=128
@@ -204,6 +212,18 @@ type GCPStore struct {
 	// +optional
 	IAMEndpoint HTTPSURL `json:"iamEndpoint,omitempty"`
 
+	// WorkloadIdentityProvider is what takes this cluster's ServiceAccount tokens, for access rules with identity: workload.
+	// It is projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME or,
+	// for GKE's own pool, the cluster: projects/ID/locations/LOCATION/clusters/NAME.
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule="self.matches('^projects/([0-9]+/locations/global/workloadIdentityPools/[a-z0-9-]+/providers|[a-z][a-z0-9-]*/locations/[a-z0-9-]+/clusters)/[a-z0-9-]+$')",message="must be written like projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME or, on GKE, projects/ID/locations/LOCATION/clusters/NAME"
+	// +optional
+	WorkloadIdentityProvider string `json:"workloadIdentityProvider,omitempty"`
+
+	// STSEndpoint replaces https://sts.googleapis.com, where workloads' tokens are exchanged.
+	// +optional
+	STSEndpoint HTTPSURL `json:"stsEndpoint,omitempty"`
+
 	// CABundle is PEM certificates to trust besides the public authorities.
 	// +optional
 	CABundle CABundle `json:"caBundle,omitempty"`
@@ -214,7 +234,13 @@ type GCPStore struct {
 }
 
 // GCPAuth is who keyferry is to Google Cloud.
+//
+// +kubebuilder:validation:XValidation:rule="!(has(self.none) && self.none) || !(has(self.secretRef) || has(self.role))",message="with none, keyferry has no identity of its own: remove secretRef and role, or remove none"
 type GCPAuth struct {
+	// None says that keyferry has no identity here, so only access rules with identity: workload can read.
+	// +optional
+	None bool `json:"none,omitempty"`
+
 	// SecretRef names a Secret with a service account's JSON key under key.json.
 	// +optional
 	SecretRef *SecretRef `json:"secretRef,omitempty"`
@@ -247,8 +273,13 @@ type AzureStore struct {
 // AzureAuth is who keyferry is to Microsoft Entra ID.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.secretRef) || (has(self.tenantID) && has(self.clientID))",message="a client secret needs tenantID and clientID"
+// +kubebuilder:validation:XValidation:rule="!(has(self.none) && self.none) || has(self.tenantID) && !has(self.secretRef) && !has(self.clientID)",message="with none, keyferry has no identity of its own: set tenantID, and remove secretRef and clientID"
 type AzureAuth struct {
-	// TenantID is by default the workload identity's.
+	// None says that keyferry has no identity here, so only access rules with identity: workload can read.
+	// +optional
+	None bool `json:"none,omitempty"`
+
+	// TenantID is by default that of keyferry's own workload identity. Access rules with identity: workload need it set.
 	// +kubebuilder:validation:MaxLength=256
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9.-]+$`
 	// +optional

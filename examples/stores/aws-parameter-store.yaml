@@ -9,3 +9,5 @@ spec:
   access:
     - namespaces: ["*"]
       paths: ["/teams/{namespace}/**"]
+    # With this rule, AWS sees the pod's own ServiceAccount, and a reference picks its role with ?role=.
+    # - {namespaces: ["*"], paths: ["/**"], identity: workload, roles: ["*"]}

@@ -12,3 +12,5 @@ spec:
     - namespaces: ["*"]
       paths: ["teams/{namespace}/**"]
       # role: arn:aws:iam::123456789012:role/keyferry-{namespace}
+    # With this rule, AWS sees the pod's own ServiceAccount, and a reference picks its role with ?role=.
+    # - {namespaces: ["*"], paths: ["**"], identity: workload, roles: ["*"]}

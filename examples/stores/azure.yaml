@@ -10,3 +10,5 @@ spec:
     # No name in Key Vault can bound {namespace}, so each team has a rule.
     - namespaces: [payments]
       paths: ["payments--*"]
+    # With this rule and auth.tenantID, Azure sees the pod's own ServiceAccount, and a reference picks its client ID with ?role=.
+    # - {namespaces: ["*"], paths: ["*"], identity: workload, roles: ["*"]}

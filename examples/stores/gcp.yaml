@@ -11,3 +11,5 @@ spec:
     - namespaces: ["*"]
       paths: ["{namespace}_*"]
       # role: "{namespace}@example-project.iam.gserviceaccount.com"
+    # With this rule and workloadIdentityProvider, Google sees the pod's own ServiceAccount.
+    # - {namespaces: ["*"], paths: ["*"], identity: workload}

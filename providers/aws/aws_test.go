@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -36,10 +37,13 @@ func refusal(code string) http.HandlerFunc {
 	return providertest.Reply(http.StatusBadRequest, fmt.Sprintf(`{"__type":%q,"message":%q}`, code, providertest.Canary))
 }
 
-// A cloud adds to moto what it leaves out: IAM's denials, sessions that expire, and short or empty pages.
+// A cloud adds to moto what it leaves out: IAM's denials, trust policies, sessions that expire, and short or empty pages.
 type cloud struct {
 	*awstest.Moto
-	moto http.Handler
+	moto  http.Handler
+	trust providertest.Trust
+	// roles has the role of each access key that a workload was given.
+	roles sync.Map
 
 	mu      sync.Mutex
 	denied  []string
@@ -66,7 +70,9 @@ func (c *cloud) answer(r *http.Request, body string) http.HandlerFunc {
 	lists := strings.HasSuffix(action, "ListSecrets") || strings.HasSuffix(action, "ByPath")
 	switch {
 	case action == "" && strings.Contains(body, "untrusting"):
-		return providertest.Reply(http.StatusForbidden, `<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>`)
+		return stsRefusal(http.StatusForbidden, "AccessDenied")
+	case action != "" && r.Header.Get("Authorization") == "":
+		return refusal("MissingAuthenticationTokenException")
 	case action != "" && c.expired[c.signer]:
 		return refusal("ExpiredTokenException")
 	case slices.ContainsFunc(c.denied, func(name string) bool { return strings.Contains(body, `"`+name+`"`) }):
@@ -77,6 +83,9 @@ func (c *cloud) answer(r *http.Request, body string) http.HandlerFunc {
 	body = strings.Replace(body, `"NextToken":"first"`, `"NextToken":null`, 1)
 	body = strings.Replace(body, `"MaxResults":100`, `"MaxResults":5`, 1)
 	r.Body, r.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+	if form, _ := url.ParseQuery(body); form.Get("RoleArn") == teamRole {
+		return func(w http.ResponseWriter, r *http.Request) { c.assumeTeamRole(w, r, form) }
+	}
 	return c.moto.ServeHTTP
 }
 
@@ -138,6 +147,8 @@ func TestAWS(t *testing.T) {
 	t.Run("Secrets Manager", c.testSecretsManager)
 	t.Run("Parameter Store", c.testParameterStore)
 	t.Run("a rule's role", c.testRoles)
+	t.Run("workloads", c.testWorkloads)
+	t.Run("a workload's call to STS", c.testWebIdentity)
 	t.Run("the default chain", c.testDefaultChain)
 	t.Run("sources share nothing with the environment or each other", c.testIsolation)
 	t.Run("Check", c.testCheck)
@@ -241,7 +252,7 @@ func (c *cloud) testDefaultChain(t *testing.T) {
 	tokenFile := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(tokenFile, []byte("pod-token"), 0o600))
 
-	providertest.RequireClass(t, providers.Unavailable, check(t), "IRSA")
+	providertest.RequireClass(t, providers.Unavailable, check(t), "IRSA", "auth.none")
 	t.Run("IRSA", func(t *testing.T) {
 		t.Setenv("AWS_WEB_IDENTITY_TOKEN_FILE", tokenFile)
 		t.Setenv("AWS_ROLE_ARN", roleARN+"irsa")

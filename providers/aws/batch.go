@@ -25,10 +25,11 @@ const (
 
 type awaitTurn func(ctx context.Context, lane string) error
 
-type getParameters func(ctx context.Context, role string, names []string) (*ssm.GetParametersOutput, error)
+type getParameters func(ctx context.Context, reader string, names []string) (*ssm.GetParametersOutput, error)
 
-// A batcher gathers one role's concurrent reads into one call. A batch stays open
+// A batcher gathers one reader's concurrent reads into one call. A batch stays open
 // while it waits for its turn, so the longer the queue, the fuller the calls.
+// A reader is a memo.KeyOf, which may hold a token.
 type batcher struct {
 	awaitTurn awaitTurn
 	call      getParameters
@@ -42,9 +43,15 @@ type batcher struct {
 
 // A group is the reads that may share a call. Its tenant is empty unless it has
 // had a name refused: that tenant's next new name could fail the others' reads too.
-type group struct{ role, tenant string }
+type group struct{ reader, tenant string }
 
-type refusedName struct{ role, name string }
+// lane is where a group waits for its turn. A namespace's workloads share one, since a tenant can have any number of them.
+func (g group) lane() string {
+	as := memo.Identity(g.reader)
+	return cmp.Or(g.tenant, as.ServiceAccount.Namespace, as.Role)
+}
+
+type refusedName struct{ reader, name string }
 
 type batch struct {
 	names  []string
@@ -58,10 +65,10 @@ func newBatcher(turn awaitTurn, call getParameters) *batcher {
 }
 
 // get returns the reply to a call that named name and was sent after get began.
-func (b *batcher) get(ctx context.Context, role, name string) (*ssm.GetParametersOutput, error) {
-	joined := b.join(ctx, role, name)
+func (b *batcher) get(ctx context.Context, reader, name string) (*ssm.GetParametersOutput, error) {
+	joined := b.join(ctx, reader, name)
 	if joined == nil {
-		return b.getAlone(ctx, role, name)
+		return b.getAlone(ctx, reader, name)
 	}
 	select {
 	case <-joined.done:
@@ -69,31 +76,31 @@ func (b *batcher) get(ctx context.Context, role, name string) (*ssm.GetParameter
 		return nil, ctx.Err()
 	}
 	if mayBeOneName(joined.err) && len(joined.names) > 1 {
-		return b.getAlone(ctx, role, name)
+		return b.getAlone(ctx, reader, name)
 	}
 	return joined.output, joined.err
 }
 
-func (b *batcher) getAlone(ctx context.Context, role, name string) (*ssm.GetParametersOutput, error) {
+func (b *batcher) getAlone(ctx context.Context, reader, name string) (*ssm.GetParametersOutput, error) {
 	if err := b.awaitTurn(ctx, providers.Tenant(ctx)); err != nil {
 		return nil, err
 	}
-	output, err := b.call(ctx, role, []string{name})
+	output, err := b.call(ctx, reader, []string{name})
 	if err == nil {
-		b.refused.Delete(refusedName{role, name})
+		b.refused.Delete(refusedName{reader, name})
 	} else if mayBeOneName(err) {
-		b.refused.Set(refusedName{role, name}, nil, refusalKept)
-		b.refused.Set(group{role, providers.Tenant(ctx)}, nil, refusalKept)
+		b.refused.Set(refusedName{reader, name}, nil, refusalKept)
+		b.refused.Set(group{reader, providers.Tenant(ctx)}, nil, refusalKept)
 	}
 	return output, err
 }
 
 // join returns nil for a name that must go alone.
-func (b *batcher) join(ctx context.Context, role, name string) *batch {
-	if _, alone := b.refused.Get(refusedName{role, name}); alone {
+func (b *batcher) join(ctx context.Context, reader, name string) *batch {
+	if _, alone := b.refused.Get(refusedName{reader, name}); alone {
 		return nil
 	}
-	with := group{role, providers.Tenant(ctx)}
+	with := group{reader, providers.Tenant(ctx)}
 	if _, apart := b.refused.Get(with); !apart {
 		with.tenant = ""
 	}
@@ -116,7 +123,7 @@ func (b *batcher) send(ctx context.Context, with group, sent *batch) {
 	ctx, cancel := context.WithTimeout(ctx, memo.Timeout)
 	defer cancel()
 	time.Sleep(gatherTime)
-	sent.err = b.awaitTurn(ctx, cmp.Or(with.tenant, with.role))
+	sent.err = b.awaitTurn(ctx, with.lane())
 
 	b.mu.Lock()
 	if b.open[with] == sent {
@@ -124,7 +131,7 @@ func (b *batcher) send(ctx context.Context, with group, sent *batch) {
 	}
 	b.mu.Unlock()
 	if sent.err == nil {
-		sent.output, sent.err = b.call(ctx, with.role, sent.names)
+		sent.output, sent.err = b.call(ctx, with.reader, sent.names)
 	}
 }
 

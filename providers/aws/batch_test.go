@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/internal/memo"
 	"github.com/keyferry/keyferry/providers/providertest"
 )
 
@@ -114,5 +115,25 @@ func TestOneTenantsEndlessRefusedNamesDoNotDelayAnother(t *testing.T) {
 		}
 		stop()
 		time.Sleep(time.Minute) // Lets the last batches end.
+	})
+}
+
+func TestOneTenantsManyPodsDoNotDelayAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := recordingBatcher()
+		get := func(namespace string) {
+			pod := providertest.Workload(providers.ServiceAccount{Namespace: namespace, Name: "app"}, "aws", "role", "")
+			_, err := b.get(providers.WithTenant(t.Context(), namespace), memo.KeyOf(pod), "name")
+			assert.NoError(t, err)
+		}
+		var greedy sync.WaitGroup
+		for range providertest.Parallel / 2 {
+			greedy.Go(func() { get("greedy") })
+		}
+		time.Sleep(2 * gatherTime)
+		started := time.Now()
+		get("modest")
+		assert.Less(t, time.Since(started), 300*time.Millisecond)
+		greedy.Wait()
 	})
 }

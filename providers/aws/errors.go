@@ -42,9 +42,9 @@ func classify(peer transport.Peer, err error) error {
 	case "Throttling", "ThrottlingException", "TooManyRequestsException", "RequestLimitExceeded":
 		return peer.Throttled(nil)
 	case "ExpiredToken", "ExpiredTokenException":
-		return providers.Errorf(providers.Denied, "%s says that keyferry's credentials have expired: replace them", peer)
+		return providers.Errorf(providers.Denied, "%s says that the credentials that keyferry used have expired: replace them", peer)
 	case "UnrecognizedClientException", "InvalidClientTokenId", "InvalidSignatureException", "SignatureDoesNotMatch", "IncompleteSignature", "IncompleteSignatureException":
-		return providers.Errorf(providers.Denied, "%s does not accept keyferry's credentials (%s): check the access key, the region and the node's clock", peer, code)
+		return providers.Errorf(providers.Denied, "%s does not accept the credentials that keyferry used (%s): check the access key, the region and the node's clock", peer, code)
 	case "InternalServiceError", "InternalServerError", "InternalFailure", "ServiceUnavailable", "IDPCommunicationError":
 		return providers.Errorf(providers.Unavailable, "%s failed (%s): check AWS's health", peer, code)
 	}

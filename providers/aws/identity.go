@@ -14,26 +14,26 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
-	"github.com/keyferry/keyferry/providers/internal/memo"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/transport"
 )
 
-var rolePattern = regexp.MustCompile(`^arn:[a-z-]+:iam::[0-9]{12}:role/[\w+=,.@/-]+$`)
+var rolePattern = regexp.MustCompile(`^arn:[a-z-]+:iam::[0-9]{12}:role/[\w+=,.@/-]{1,600}$`)
 
-// An identity holds a source's credentials, and those of the roles assumed with them.
+// An identity holds a source's credentials, and those of the roles assumed with them or with workloads' tokens.
 // Clients are built from the settings alone, so the environment reaches nothing but the default chain.
 type identity struct {
 	settings *v1alpha1.AWSStore
 	http     *http.Client
 	sts      *sts.Client
 	static   aws.Credentials
-	// byRole has the unassumed credentials under "".
-	byRole *memo.Cache[aws.Credentials]
+	sessions *sessions.Cache[aws.Credentials]
 }
 
 func newIdentity(ctx context.Context, settings *v1alpha1.AWSStore, secrets providers.Credentials) (*identity, error) {
@@ -45,7 +45,7 @@ func newIdentity(ctx context.Context, settings *v1alpha1.AWSStore, secrets provi
 	id.sts = sts.New(sts.Options{
 		Region: settings.Region, BaseEndpoint: optional(string(settings.STSEndpoint)), HTTPClient: id.http, Retryer: aws.NopRetryer{},
 	})
-	id.byRole = memo.New(id.issue)
+	id.sessions = sessions.New(sessions.Cloud[aws.Credentials]{NoIdentity: settings.Auth.None, CheckRole: checkRoleARN, Login: id.login})
 	if ref := settings.Auth.SecretRef; ref != nil {
 		var errs [3]error
 		id.static.AccessKeyID, errs[0] = secrets.Require(ctx, ref.Name, "AWS_ACCESS_KEY_ID")
@@ -58,35 +58,56 @@ func newIdentity(ctx context.Context, settings *v1alpha1.AWSStore, secrets provi
 
 func (id *identity) Close() { id.http.CloseIdleConnections() }
 
-// as calls AWS as role, or as the source's own identity if role is empty.
-func (id *identity) as(ctx context.Context, role string, call func(aws.CredentialsProvider) error) error {
-	return id.use(ctx, cmp.Or(role, id.settings.Auth.Role), call)
+// as calls AWS as whom the request names.
+func (id *identity) as(ctx context.Context, request providers.Request, call func(aws.CredentialsProvider) error) error {
+	return id.use(ctx, sessions.OrRole(request, id.settings.Auth.Role), call)
 }
 
-func (id *identity) use(ctx context.Context, role string, call func(aws.CredentialsProvider) error) error {
-	return id.byRole.Use(ctx, role, func(held aws.Credentials) (dead bool, err error) {
+func (id *identity) use(ctx context.Context, as providers.Request, call func(aws.CredentialsProvider) error) error {
+	return id.sessions.Use(ctx, as, func(held aws.Credentials) (dead bool, err error) {
 		err = call(credentials.StaticCredentialsProvider{Value: held})
 		return held.CanExpire && strings.HasPrefix(errorCode(err), "ExpiredToken"), err
 	})
 }
 
-func (id *identity) issue(ctx context.Context, role string) (aws.Credentials, time.Time, error) {
-	issued, err := id.static, error(nil)
-	if role != "" {
-		issued, err = id.assume(ctx, role)
-	} else if !issued.HasKeys() {
+// check reads the probe as keyferry. Where keyferry has no identity the call is unsigned, and AWS's complaint of that proves the address.
+func (id *identity) check(ctx context.Context, peer transport.Peer, probe func(aws.CredentialsProvider) error) (err error) {
+	if !id.settings.Auth.None {
+		err = id.as(ctx, providers.Request{}, probe)
+	} else if err = probe(nil); strings.HasPrefix(errorCode(err), "MissingAuthenticationToken") {
+		return nil
+	}
+	if isDenial(err) || errorCode(err) == "ResourceNotFoundException" {
+		return nil
+	}
+	return classify(peer, err)
+}
+
+func (id *identity) login(ctx context.Context, as providers.Request) (issued aws.Credentials, expiry time.Time, err error) {
+	switch {
+	case as.Token != "":
+		issued, err = id.assumeAsWorkload(ctx, as)
+	case as.Role != "":
+		issued, err = id.assume(ctx, as.Role)
+	case id.static.HasKeys():
+		issued = id.static
+	default:
 		issued, err = id.defaultChain(ctx)
 	}
 	return issued, issued.Expires, err
 }
 
-func (id *identity) assume(ctx context.Context, role string) (aws.Credentials, error) {
+func checkRoleARN(role string) error {
 	if !rolePattern.MatchString(role) {
-		return aws.Credentials{}, providers.Errorf(providers.Invalid, "the role %q is not an ARN: write it like arn:aws:iam::123456789012:role/NAME", role)
+		return providers.Errorf(providers.Invalid, "the role %.200q is not an ARN: write it like arn:aws:iam::123456789012:role/NAME", role)
 	}
+	return nil
+}
+
+func (id *identity) assume(ctx context.Context, role string) (aws.Credentials, error) {
 	input := &sts.AssumeRoleInput{RoleArn: &role, RoleSessionName: new("keyferry"), ExternalId: optional(id.settings.Auth.ExternalID)}
 	var output *sts.AssumeRoleOutput
-	err := id.use(ctx, "", func(own aws.CredentialsProvider) (err error) {
+	err := id.use(ctx, providers.Request{}, func(own aws.CredentialsProvider) (err error) {
 		output, err = id.sts.AssumeRole(ctx, input, func(o *sts.Options) { o.Credentials = own })
 		return err
 	})
@@ -97,10 +118,14 @@ func (id *identity) assume(ctx context.Context, role string) (aws.Credentials, e
 				"allow keyferry's identity sts:AssumeRole and, under EKS Pod Identity, sts:TagSession", role)
 	case err != nil:
 		return aws.Credentials{}, classify(stsPeer, err)
-	case output.Credentials == nil || output.Credentials.Expiration == nil:
+	}
+	return fromSTS(output.Credentials)
+}
+
+func fromSTS(session *types.Credentials) (aws.Credentials, error) {
+	if session == nil || session.Expiration == nil {
 		return aws.Credentials{}, stsPeer.Garbled()
 	}
-	session := output.Credentials
 	return aws.Credentials{
 		AccessKeyID: aws.ToString(session.AccessKeyId), SecretAccessKey: aws.ToString(session.SecretAccessKey),
 		SessionToken: aws.ToString(session.SessionToken), CanExpire: true, Expires: *session.Expiration,
@@ -139,7 +164,7 @@ func (id *identity) defaultChain(ctx context.Context) (aws.Credentials, error) {
 		return found, agentFailure(agent.HTTPStatusCode())
 	}
 	return found, providers.Errorf(providers.Unavailable,
-		"keyferry's pod got no AWS credentials: give both of its ServiceAccounts a role through IRSA or EKS Pod Identity and restart it, or set auth.secretRef")
+		"keyferry's pod got no AWS credentials: give both of its ServiceAccounts a role through IRSA or EKS Pod Identity and restart it, or set auth.secretRef"+sessions.OrNone)
 }
 
 func optional(text string) *string {

@@ -13,6 +13,8 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/internal/memo"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/spelling"
 	"github.com/keyferry/keyferry/providers/internal/turns"
 )
@@ -65,7 +67,7 @@ func (p *parameterStore) Read(ctx context.Context, request providers.Request) (p
 	if !isVersion(request.Version) {
 		return providers.Secret{}, providers.Errorf(providers.Invalid, "%q is not a version: use a number or a label", request.Version)
 	}
-	if err := p.checkRole(ctx, request.Role); err != nil {
+	if err := p.checkRole(ctx, request); err != nil {
 		return providers.Secret{}, err
 	}
 	secret, err := p.read(ctx, request, request.Path)
@@ -84,11 +86,11 @@ func (p *parameterStore) read(ctx context.Context, request providers.Request, na
 	if request.Version != "" {
 		selector, get = name+":"+request.Version, p.batches.getAlone
 	}
-	output, err := get(ctx, request.Role, selector)
+	output, err := get(ctx, memo.KeyOf(request), selector)
 	switch {
 	case isDenial(err), errorCode(err) == "InvalidKeyId":
 		return providers.Secret{}, providers.Errorf(providers.Denied,
-			"AWS denies keyferry %q: allow ssm:GetParameters, and kms:Decrypt if it has its own key, which must be enabled", name)
+			"AWS denies %s %q: allow ssm:GetParameters, and kms:Decrypt if it has its own key, which must be enabled", sessions.Who(request), name)
 	case err != nil:
 		return providers.Secret{}, classify(parameterStorePeer, err)
 	case slices.Contains(output.InvalidParameters, selector):
@@ -105,8 +107,8 @@ func (p *parameterStore) read(ctx context.Context, request providers.Request, na
 }
 
 // checkRole comes before a turn, which would be lost to others if the role could not be assumed.
-func (p *parameterStore) checkRole(ctx context.Context, role string) error {
-	return classify(parameterStorePeer, p.as(ctx, role, func(aws.CredentialsProvider) error { return nil }))
+func (p *parameterStore) checkRole(ctx context.Context, request providers.Request) error {
+	return classify(parameterStorePeer, p.as(ctx, request, func(aws.CredentialsProvider) error { return nil }))
 }
 
 // awaitTurn lets one call from each lane wait for the pace, so the lanes take turns.
@@ -118,9 +120,9 @@ func (p *parameterStore) awaitTurn(ctx context.Context, lane string) error {
 	return nil
 }
 
-func (p *parameterStore) getParameters(ctx context.Context, role string, names []string) (output *ssm.GetParametersOutput, err error) {
+func (p *parameterStore) getParameters(ctx context.Context, reader string, names []string) (output *ssm.GetParametersOutput, err error) {
 	input := &ssm.GetParametersInput{Names: names, WithDecryption: new(true)}
-	err = p.as(ctx, role, func(caller aws.CredentialsProvider) (err error) {
+	err = p.as(ctx, memo.Identity(reader), func(caller aws.CredentialsProvider) (err error) {
 		output, err = p.client.GetParameters(ctx, input, func(o *ssm.Options) { o.Credentials = caller })
 		return err
 	})
@@ -131,7 +133,7 @@ func (p *parameterStore) List(ctx context.Context, request providers.Request) ([
 	if request.Path == "" {
 		return nil, providers.Errorf(providers.Invalid, "the top of Parameter Store cannot be listed: name a folder, as in /app/*")
 	}
-	if err := p.checkRole(ctx, request.Role); err != nil {
+	if err := p.checkRole(ctx, request); err != nil {
 		return nil, err
 	}
 	return providers.ListPages(request.Path, func(token string) (names []string, next string, err error) {
@@ -139,7 +141,7 @@ func (p *parameterStore) List(ctx context.Context, request providers.Request) ([
 			return nil, "", err
 		}
 		input := &ssm.GetParametersByPathInput{Path: &request.Path, NextToken: optional(token)}
-		err = p.as(ctx, request.Role, func(caller aws.CredentialsProvider) error {
+		err = p.as(ctx, request, func(caller aws.CredentialsProvider) error {
 			page, err := p.client.GetParametersByPath(ctx, input, func(o *ssm.Options) { o.Credentials = caller })
 			if err != nil {
 				return err
@@ -151,16 +153,19 @@ func (p *parameterStore) List(ctx context.Context, request providers.Request) ([
 			return nil
 		})
 		if isDenial(err) {
-			return nil, "", providers.Errorf(providers.Denied, "AWS denies keyferry a listing of %q: allow ssm:GetParametersByPath", request.Path)
+			return nil, "", providers.Errorf(providers.Denied, "AWS denies %s a listing of %q: allow ssm:GetParametersByPath", sessions.Who(request), request.Path)
 		}
 		return names, next, classify(parameterStorePeer, err)
 	})
 }
 
 func (p *parameterStore) Check(ctx context.Context) error {
-	_, err := p.batches.getAlone(ctx, "", "/"+providers.ProbeName)
-	if isDenial(err) {
-		return nil
+	if err := p.awaitTurn(ctx, providers.Tenant(ctx)); err != nil {
+		return err
 	}
-	return classify(parameterStorePeer, err)
+	return p.check(ctx, parameterStorePeer, func(caller aws.CredentialsProvider) error {
+		input := &ssm.GetParametersInput{Names: []string{"/" + providers.ProbeName}, WithDecryption: new(true)}
+		_, err := p.client.GetParameters(ctx, input, func(o *ssm.Options) { o.Credentials = caller })
+		return err
+	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/spelling"
 )
 
@@ -55,7 +56,7 @@ func (s *secretsManager) Read(ctx context.Context, request providers.Request) (p
 	}
 	output, err := s.get(ctx, request)
 	if err != nil {
-		return providers.Secret{}, readFailure(request.Path, err)
+		return providers.Secret{}, readFailure(request, err)
 	}
 	secret := providers.Secret{Data: output.SecretBinary, Version: aws.ToString(output.VersionId)}
 	if output.SecretString != nil {
@@ -77,24 +78,25 @@ func (s *secretsManager) get(ctx context.Context, request providers.Request) (ou
 	} else {
 		input.VersionStage = optional(request.Version)
 	}
-	err = s.as(ctx, request.Role, func(caller aws.CredentialsProvider) (err error) {
+	err = s.as(ctx, request, func(caller aws.CredentialsProvider) (err error) {
 		output, err = s.client.GetSecretValue(ctx, input, func(o *secretsmanager.Options) { o.Credentials = caller })
 		return err
 	})
 	return output, err
 }
 
-func readFailure(name string, err error) error {
+func readFailure(request providers.Request, err error) error {
+	name, who := request.Path, sessions.Who(request)
 	switch code := errorCode(err); {
 	case code == "ResourceNotFoundException":
 		return providers.Errorf(providers.NotFound, "AWS Secrets Manager has no secret %q, or not that version of it: check the name and the source's region", name)
 	case code == "InvalidRequestException" && deletedPattern.MatchString(err.Error()):
 		return providers.Errorf(providers.NotFound, "%q is scheduled for deletion in AWS Secrets Manager: restore it", name)
 	case code == "DecryptionFailure":
-		return providers.Errorf(providers.Denied, "AWS cannot decrypt %q: check that its KMS key is enabled, and allow keyferry kms:Decrypt", name)
+		return providers.Errorf(providers.Denied, "AWS cannot decrypt %q: check that its KMS key is enabled, and allow %s kms:Decrypt", name, who)
 	case isDenial(err):
 		return providers.Errorf(providers.Denied,
-			"AWS denies keyferry %q, which may also not exist: allow secretsmanager:GetSecretValue, and kms:Decrypt if it has its own key", name)
+			"AWS denies %s %q, which may also not exist: allow secretsmanager:GetSecretValue, and kms:Decrypt if it has its own key", who, name)
 	}
 	return classify(secretsManagerPeer, err)
 }
@@ -106,7 +108,7 @@ func (s *secretsManager) List(ctx context.Context, request providers.Request) ([
 	}
 	return providers.ListPages(request.Path, func(token string) (names []string, next string, err error) {
 		input.NextToken = optional(token)
-		err = s.as(ctx, request.Role, func(caller aws.CredentialsProvider) error {
+		err = s.as(ctx, request, func(caller aws.CredentialsProvider) error {
 			page, err := s.client.ListSecrets(ctx, input, func(o *secretsmanager.Options) { o.Credentials = caller })
 			if err != nil {
 				return err
@@ -120,16 +122,16 @@ func (s *secretsManager) List(ctx context.Context, request providers.Request) ([
 			return nil
 		})
 		if isDenial(err) {
-			return nil, "", providers.Errorf(providers.Denied, "AWS denies keyferry a listing: allow secretsmanager:ListSecrets, or name each secret")
+			return nil, "", providers.Errorf(providers.Denied, "AWS denies %s a listing: allow secretsmanager:ListSecrets, or name each secret", sessions.Who(request))
 		}
 		return names, next, classify(secretsManagerPeer, err)
 	})
 }
 
 func (s *secretsManager) Check(ctx context.Context) error {
-	_, err := s.get(ctx, providers.Request{Path: providers.ProbeName})
-	if isDenial(err) || errorCode(err) == "ResourceNotFoundException" {
-		return nil
-	}
-	return classify(secretsManagerPeer, err)
+	return s.check(ctx, secretsManagerPeer, func(caller aws.CredentialsProvider) error {
+		input := &secretsmanager.GetSecretValueInput{SecretId: new(providers.ProbeName)}
+		_, err := s.client.GetSecretValue(ctx, input, func(o *secretsmanager.Options) { o.Credentials = caller })
+		return err
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"path"
+	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/spelling"
 	"github.com/keyferry/keyferry/providers/internal/transport"
 )
@@ -37,10 +39,7 @@ func CheckName(path string) error {
 	return nil
 }
 
-type provider struct {
-	identity *identity
-	client   *azsecrets.Client
-}
+type provider struct{ *identity }
 
 // New returns a provider for one vault.
 func New(ctx context.Context, settings *v1alpha1.AzureStore, secrets providers.Credentials) (providers.Provider, error) {
@@ -48,28 +47,37 @@ func New(ctx context.Context, settings *v1alpha1.AzureStore, secrets providers.C
 	if err != nil {
 		return nil, err
 	}
-	options := withoutRetries(id)
+	return &provider{id}, nil
+}
+
+// client calls as whom the request names. It holds no connection, so each read has its own.
+func (p *provider) client(request providers.Request) (*azsecrets.Client, error) {
+	options := withoutRetries(signer{p.identity, request})
 	options.APIVersion = apiVersion
-	// The identity signs each request as it sends it, so the SDK needs no credential.
-	client, err := azsecrets.NewClient(string(settings.Address), nil, &azsecrets.ClientOptions{ClientOptions: options})
+	// The signer signs each request as it sends it, so the SDK needs no credential.
+	client, err := azsecrets.NewClient(string(p.settings.Address), nil, &azsecrets.ClientOptions{ClientOptions: options})
 	if err != nil {
 		return nil, peer.BadAddress()
 	}
-	return &provider{id, client}, nil
+	return client, nil
 }
 
 func (p *provider) Read(ctx context.Context, request providers.Request) (providers.Secret, error) {
 	if !isVersion(request.Version) {
 		return providers.Secret{}, providers.Errorf(providers.Invalid, "%q is not a version: use the 32 hexadecimal digits that end its URL", request.Version)
 	}
-	reply, err := p.client.GetSecret(ctx, request.Path, request.Version, nil)
+	client, err := p.client(request)
+	if err != nil {
+		return providers.Secret{}, err
+	}
+	reply, err := client.GetSecret(ctx, request.Path, request.Version, nil)
 	switch code := errorCode(err); {
 	case code == "SecretNotFound":
 		return providers.Secret{}, providers.Errorf(providers.NotFound, "%s has no secret %q, or not that version of it: check the name, or recover it", peer, request.Path)
 	case code == "SecretDisabled":
 		return providers.Secret{}, providers.Errorf(providers.NotFound, "that version of %q is disabled in %s: enable it, or add a new one", request.Path, peer)
 	case isDenial(err):
-		return providers.Secret{}, providers.Errorf(providers.Denied, "Azure denies keyferry %q: give its identity the role Key Vault Secrets User", request.Path)
+		return providers.Secret{}, providers.Errorf(providers.Denied, "Azure denies %s %q: give its identity the role Key Vault Secrets User", sessions.Who(request), request.Path)
 	case err != nil:
 		return providers.Secret{}, classify(err)
 	case reply.Value == nil || reply.ID == nil:
@@ -83,11 +91,15 @@ func (p *provider) List(ctx context.Context, request providers.Request) ([]strin
 	if request.Path != "" {
 		return nil, providers.NoFolders(request.Path)
 	}
-	pager := p.client.NewListSecretPropertiesPager(nil)
+	client, err := p.client(request)
+	if err != nil {
+		return nil, err
+	}
+	pager := client.NewListSecretPropertiesPager(nil)
 	return providers.ListPages("", func(string) (names []string, next string, err error) {
 		page, err := pager.NextPage(ctx)
 		if isDenial(err) {
-			return nil, "", providers.Errorf(providers.Denied, "Azure denies keyferry a listing: give it Key Vault Secrets User on the whole vault, or name each secret")
+			return nil, "", providers.Errorf(providers.Denied, "Azure denies %s a listing: give it Key Vault Secrets User on the whole vault, or name each secret", sessions.Who(request))
 		}
 		for _, secret := range page.Value {
 			if secret == nil || secret.ID == nil {
@@ -105,14 +117,31 @@ func (p *provider) List(ctx context.Context, request providers.Request) ([]strin
 }
 
 func (p *provider) Check(ctx context.Context) error {
-	_, err := p.client.GetSecret(ctx, providers.ProbeName, "", nil)
+	if p.settings.Auth.None {
+		return p.checkAddress(ctx)
+	}
+	client, err := p.client(providers.Request{})
+	if err != nil {
+		return err
+	}
+	_, err = client.GetSecret(ctx, providers.ProbeName, "", nil)
 	if isDenial(err) || errorCode(err) == "SecretNotFound" {
 		return nil
 	}
 	return classify(err)
 }
 
-func (p *provider) Close() { p.identity.http.CloseIdleConnections() }
+// checkAddress sends no token, and the vault's challenge proves the address. The SDK would try to answer that challenge.
+func (p *provider) checkAddress(ctx context.Context) error {
+	probe := strings.TrimSuffix(string(p.settings.Address), "/") + "/secrets/" + providers.ProbeName + "?api-version=" + apiVersion
+	reply, err := peer.Call(ctx, p.http, http.MethodGet, probe, http.Header{}, nil)
+	if err != nil || reply.Status == http.StatusUnauthorized && strings.HasPrefix(reply.Header.Get("WWW-Authenticate"), "Bearer ") {
+		return err
+	}
+	return peer.Status(reply.Status, reply.Header)
+}
+
+func (p *provider) Close() { p.http.CloseIdleConnections() }
 
 // errorCode is the most exact one in a refusal. Azure's messages are not passed on, as they name identities and subscriptions.
 func errorCode(err error) string {

@@ -121,7 +121,7 @@ func TestWorkloadIdentity(t *testing.T) {
 	t.Setenv("AZURE_FEDERATED_TOKEN_FILE", tokenFile)
 	t.Setenv("AZURE_CLIENT_ID", "workload")
 	t.Setenv("AZURE_TENANT_ID", "")
-	providertest.RequireClass(t, providers.Invalid, connect(t, settings, nil).Check(t.Context()), "azure.workload.identity/use")
+	providertest.RequireClass(t, providers.Invalid, connect(t, settings, nil).Check(t.Context()), "azure.workload.identity/use", "auth.none")
 
 	t.Setenv("AZURE_TENANT_ID", azuretest.Tenant)
 	require.NoError(t, providertest.Read(t, connect(t, settings, nil), "app"))

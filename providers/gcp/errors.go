@@ -57,7 +57,7 @@ func classify(err error) error {
 	}
 	switch refusal.Code() {
 	case codes.Unauthenticated:
-		return providers.Errorf(providers.Denied, "%s does not accept keyferry's token: check that its service account is enabled", peer)
+		return peer.Status(http.StatusUnauthorized, nil)
 	case codes.PermissionDenied:
 		return peer.Status(http.StatusForbidden, nil)
 	case codes.ResourceExhausted:

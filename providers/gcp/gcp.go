@@ -25,6 +25,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/spelling"
 	"github.com/keyferry/keyferry/providers/internal/transport"
 )
@@ -100,9 +101,13 @@ func (p *provider) Read(ctx context.Context, request providers.Request) (provide
 	if !isVersion(request.Version) {
 		return providers.Secret{}, providers.Errorf(providers.Invalid, "%q is not a version: use a number or an alias", request.Version)
 	}
-	reply, err := p.access(ctx, request)
+	var reply *pb.AccessSecretVersionResponse
+	err := p.as(ctx, request, func(ctx context.Context) (err error) {
+		reply, err = p.access(ctx, request)
+		return err
+	})
 	if err != nil {
-		return providers.Secret{}, readFailure(request.Path, err)
+		return providers.Secret{}, readFailure(request, err)
 	}
 	payload := reply.GetPayload()
 	switch {
@@ -114,16 +119,13 @@ func (p *provider) Read(ctx context.Context, request providers.Request) (provide
 	return providers.Secret{Data: payload.GetData(), Version: path.Base(reply.GetName())}.WithinLimit(request.Path)
 }
 
-func (p *provider) access(ctx context.Context, request providers.Request) (reply *pb.AccessSecretVersionResponse, err error) {
+func (p *provider) access(ctx context.Context, request providers.Request) (*pb.AccessSecretVersionResponse, error) {
 	name := p.parent + "/secrets/" + request.Path + "/versions/" + cmp.Or(request.Version, "latest")
-	err = p.call(ctx, request.Role, url.Values{"name": {name}}, func(ctx context.Context) (err error) {
-		reply, err = p.client.AccessSecretVersion(ctx, &pb.AccessSecretVersionRequest{Name: name})
-		return err
-	})
-	return reply, err
+	return p.client.AccessSecretVersion(routed(ctx, "name", name), &pb.AccessSecretVersionRequest{Name: name})
 }
 
-func readFailure(name string, err error) error {
+func readFailure(request providers.Request, err error) error {
+	name := request.Path
 	switch refusal := status.Convert(err); {
 	case refusal.Code() == codes.NotFound:
 		return providers.Errorf(providers.NotFound, "%s has no secret %q, or not that version of it: check the name and the source's project and location", peer, name)
@@ -132,7 +134,7 @@ func readFailure(name string, err error) error {
 	case refusal.Code() == codes.FailedPrecondition:
 		return providers.Errorf(providers.Denied, "%s cannot give %q as it stands: check that its KMS key is enabled, and the project's billing", peer, name)
 	case isDenial(err):
-		return providers.Errorf(providers.Denied, "Google denies keyferry %q, which may also not exist: grant roles/secretmanager.secretAccessor on it", name)
+		return providers.Errorf(providers.Denied, "Google denies %s %q, which may also not exist: grant roles/secretmanager.secretAccessor on it", sessions.Who(request), name)
 	}
 	return classify(err)
 }
@@ -143,12 +145,12 @@ func (p *provider) List(ctx context.Context, request providers.Request) ([]strin
 	}
 	return providers.ListPages("", func(token string) (names []string, next string, err error) {
 		var page *pb.ListSecretsResponse
-		err = p.call(ctx, request.Role, url.Values{"parent": {p.parent}}, func(ctx context.Context) (err error) {
-			page, err = p.client.ListSecrets(ctx, &pb.ListSecretsRequest{Parent: p.parent, PageSize: pageSize, PageToken: token})
+		err = p.as(ctx, request, func(ctx context.Context) (err error) {
+			page, err = p.client.ListSecrets(routed(ctx, "parent", p.parent), &pb.ListSecretsRequest{Parent: p.parent, PageSize: pageSize, PageToken: token})
 			return err
 		})
 		if isDenial(err) {
-			return nil, "", providers.Errorf(providers.Denied, "Google denies keyferry a listing: grant secretmanager.secrets.list on the project, or name each secret")
+			return nil, "", providers.Errorf(providers.Denied, "Google denies %s a listing: grant secretmanager.secrets.list on the project, or name each secret", sessions.Who(request))
 		}
 		for _, secret := range page.GetSecrets() {
 			names = append(names, path.Base(secret.GetName()))
@@ -157,16 +159,32 @@ func (p *provider) List(ctx context.Context, request providers.Request) ([]strin
 	})
 }
 
-// call adds the role's token, and the header by which Google routes a request to its resource.
-func (p *provider) call(ctx context.Context, role string, resource url.Values, do func(context.Context) error) error {
-	return p.tokens.Use(ctx, cmp.Or(role, p.settings.Auth.Role), func(token string) (dead bool, err error) {
-		err = do(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "x-goog-request-params", resource.Encode()))
-		return status.Code(err) == codes.Unauthenticated, err
+// routed adds the header by which Google routes a call to its resource.
+func routed(ctx context.Context, field, resource string) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", url.Values{field: {resource}}.Encode())
+}
+
+// as calls Google with the token of whom the request names.
+func (p *provider) as(ctx context.Context, request providers.Request, call func(context.Context) error) error {
+	return p.tokens.Use(ctx, sessions.OrRole(request, p.settings.Auth.Role), func(token string) (dead bool, err error) {
+		if err = call(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)); status.Code(err) != codes.Unauthenticated {
+			return false, err
+		}
+		return true, providers.Errorf(providers.Denied, "%s does not accept the token of %s: check that its service account is enabled", peer, sessions.Who(request))
 	})
 }
 
-func (p *provider) Check(ctx context.Context) error {
-	_, err := p.access(ctx, providers.Request{Path: providers.ProbeName})
+// Check sends no token where keyferry has no identity, and Google's complaint of that proves the address.
+func (p *provider) Check(ctx context.Context) (err error) {
+	probe := func(ctx context.Context) error {
+		_, err := p.access(ctx, providers.Request{Path: providers.ProbeName})
+		return err
+	}
+	if !p.settings.Auth.None {
+		err = p.as(ctx, providers.Request{}, probe)
+	} else if err = probe(ctx); status.Code(err) == codes.Unauthenticated && !isPlainHTTP(err) {
+		return nil
+	}
 	if isDenial(err) || status.Code(err) == codes.NotFound {
 		return nil
 	}

@@ -175,7 +175,7 @@ func TestThePodsIdentity(t *testing.T) {
 	require.Equal(t, gcptest.Account, cloud.Reader(), "a source with a key takes nothing from the environment")
 
 	require.NoError(t, os.Remove(file))
-	providertest.RequireClass(t, providers.Unavailable, connect(t, settings, nil).Check(t.Context()), "Workload Identity")
+	providertest.RequireClass(t, providers.Unavailable, connect(t, settings, nil).Check(t.Context()), "Workload Identity", "auth.none")
 }
 
 func TestAReplyOverTheLimitIsNotThrottling(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/providers"
-	"github.com/keyferry/keyferry/providers/internal/memo"
+	"github.com/keyferry/keyferry/providers/internal/sessions"
 )
 
 const (
@@ -28,33 +28,35 @@ const (
 )
 
 var (
-	accountPattern = regexp.MustCompile(`^[\w.-]+@[\w.-]+$`)
+	accountPattern = regexp.MustCompile(`^[\w.-]{1,256}@[\w.-]{1,256}$`)
 	// For a federated identity, the SDK keeps only the text of a refusal.
 	statusPattern = regexp.MustCompile(`credentials: status code (\d{3}):`)
 )
 
-// An identity holds a source's token, and those of the service accounts impersonated with it.
+// An identity holds a source's token, those of workloads, and those of the service accounts impersonated with either.
 type identity struct {
 	settings *v1alpha1.GCPStore
 	http     *http.Client
 	// key is empty where the identity is the pod's.
-	key string
-	// tokens has the source's own under "".
-	tokens *memo.Cache[string]
+	key    string
+	tokens *sessions.Cache[string]
 }
 
 func newIdentity(ctx context.Context, settings *v1alpha1.GCPStore, secrets providers.Credentials, client *http.Client) (id *identity, err error) {
 	id = &identity{settings: settings, http: client}
-	id.tokens = memo.New(id.issue)
+	id.tokens = sessions.New(sessions.Cloud[string]{NoIdentity: settings.Auth.None, CheckRole: checkAccount, Login: id.login})
 	if ref := settings.Auth.SecretRef; ref != nil {
 		id.key, err = secrets.Require(ctx, ref.Name, keyName)
 	}
 	return id, err
 }
 
-func (id *identity) issue(ctx context.Context, account string) (string, time.Time, error) {
-	if account != "" {
-		return id.impersonate(ctx, account)
+func (id *identity) login(ctx context.Context, as providers.Request) (string, time.Time, error) {
+	switch {
+	case as.Role != "":
+		return id.impersonate(ctx, as)
+	case as.Token != "":
+		return id.exchange(ctx, as)
 	}
 	own, err := id.ownCredentials()
 	if err != nil {
@@ -78,7 +80,7 @@ func (id *identity) ownCredentials() (*auth.Credentials, error) {
 		found, err := credentials.DetectDefault(options)
 		if err != nil {
 			return nil, providers.Errorf(providers.Unavailable,
-				"keyferry's pod has no Google credentials: give both of its ServiceAccounts a Workload Identity and restart it, or set auth.secretRef")
+				"keyferry's pod has no Google credentials: give both of its ServiceAccounts a Workload Identity and restart it, or set auth.secretRef"+sessions.OrNone)
 		}
 		return found, nil
 	}
@@ -91,8 +93,11 @@ func (id *identity) ownCredentials() (*auth.Credentials, error) {
 	return found, nil
 }
 
-func tokenFailure(err error) error {
-	status := 0
+// tokenStatus returns the HTTP status with which a request for a token failed, or 0.
+func tokenStatus(err error) (status int) {
+	if err == nil {
+		return 0
+	}
 	if refusal, ok := errors.AsType[*auth.Error](err); ok && refusal.Response != nil {
 		status = refusal.Response.StatusCode
 	} else if refusal, ok := errors.AsType[*metadata.Error](err); ok {
@@ -102,9 +107,17 @@ func tokenFailure(err error) error {
 	} else if match := statusPattern.FindStringSubmatch(err.Error()); match != nil {
 		status, _ = strconv.Atoi(match[1])
 	}
+	return status
+}
+
+func isRefusal(status int) bool {
+	return status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden
+}
+
+func tokenFailure(err error) error {
 	_, sent := errors.AsType[*url.Error](err)
-	switch {
-	case status == http.StatusBadRequest, status == http.StatusUnauthorized, status == http.StatusForbidden:
+	switch status := tokenStatus(err); {
+	case isRefusal(status):
 		return providers.Errorf(providers.Denied,
 			"Google gives keyferry no token: check that its key and service account still exist, or that Workload Identity binds both of its ServiceAccounts")
 	case status != 0:
@@ -115,25 +128,33 @@ func tokenFailure(err error) error {
 	return providers.Errorf(providers.Unavailable, "keyferry could not get a token from Google: check that its key or credentials file is whole, and any proxy on the way")
 }
 
+func checkAccount(role string) error {
+	if !accountPattern.MatchString(role) {
+		return providers.Errorf(providers.Invalid, "the role %.200q is not a service account: write it like NAME@PROJECT.iam.gserviceaccount.com", role)
+	}
+	return nil
+}
+
 // impersonate does not use the SDK's package for this, which cannot be given another endpoint.
-func (id *identity) impersonate(ctx context.Context, account string) (string, time.Time, error) {
-	if !accountPattern.MatchString(account) {
-		return "", time.Time{}, providers.Errorf(providers.Invalid, "the role %q is not a service account: write it like NAME@PROJECT.iam.gserviceaccount.com", account)
+func (id *identity) impersonate(ctx context.Context, as providers.Request) (string, time.Time, error) {
+	caller, grant := providers.Request{ServiceAccount: as.ServiceAccount, Token: as.Token}, "roles/iam.serviceAccountTokenCreator on it"
+	if as.Token != "" {
+		grant = "roles/iam.workloadIdentityUser on it to the pool's principal for " + sessions.Subject(as.ServiceAccount)
 	}
 	endpoint := strings.TrimSuffix(cmp.Or(string(id.settings.IAMEndpoint), "https://iamcredentials.googleapis.com"), "/")
 	var issued struct {
 		AccessToken string
 		ExpireTime  time.Time
 	}
-	err := id.tokens.Use(ctx, "", func(own string) (dead bool, err error) {
-		reply, err := iamPeer.Call(ctx, id.http, http.MethodPost, endpoint+"/v1/projects/-/serviceAccounts/"+account+":generateAccessToken",
+	err := id.tokens.Use(ctx, caller, func(own string) (dead bool, err error) {
+		reply, err := iamPeer.Call(ctx, id.http, http.MethodPost, endpoint+"/v1/projects/-/serviceAccounts/"+as.Role+":generateAccessToken",
 			http.Header{"Authorization": {"Bearer " + own}, "Content-Type": {"application/json"}}, []byte(`{"scope":["`+scope+`"]}`))
 		switch {
 		case err != nil:
 			return false, err
 		case reply.Status == http.StatusForbidden, reply.Status == http.StatusNotFound:
 			return false, providers.Errorf(providers.Denied,
-				"Google does not let keyferry act as %q: check that it exists, enable iamcredentials.googleapis.com, and grant roles/iam.serviceAccountTokenCreator on it", account)
+				"Google does not let %s act as %q: check that it exists, enable iamcredentials.googleapis.com, and grant %s", sessions.Who(caller), as.Role, grant)
 		case reply.Status != http.StatusOK, json.Unmarshal(reply.Body, &issued) != nil, issued.AccessToken == "":
 			return reply.Status == http.StatusUnauthorized, iamPeer.Status(reply.Status, reply.Header)
 		}

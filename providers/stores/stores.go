@@ -70,28 +70,28 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 		}, nil
 	case settings.AWSSecretsManager != nil:
 		return Store{
-			Kind: "awsSecretsManager", CheckPath: aws.CheckSecretName, HasRoles: true, RefreshInterval: seldom,
+			Kind: "awsSecretsManager", CheckPath: aws.CheckSecretName, HasRoles: true, Audience: aws.Audience, RefreshInterval: seldom,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewSecretsManager(ctx, settings.AWSSecretsManager, env.Credentials)
 			},
 		}, nil
 	case settings.AWSParameterStore != nil:
 		return Store{
-			Kind: "awsParameterStore", CheckPath: aws.CheckParameterName, HasRoles: true, RefreshInterval: often,
+			Kind: "awsParameterStore", CheckPath: aws.CheckParameterName, HasRoles: true, Audience: aws.Audience, RefreshInterval: often,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewParameterStore(ctx, settings.AWSParameterStore, env.Credentials)
 			},
 		}, nil
 	case settings.GCP != nil:
 		return Store{
-			Kind: "gcp", CheckPath: gcp.CheckName, HasRoles: true, RefreshInterval: seldom,
+			Kind: "gcp", CheckPath: gcp.CheckName, HasRoles: true, Audience: gcp.Audience(settings.GCP), RoleIsOptional: true, RefreshInterval: seldom,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return gcp.New(ctx, settings.GCP, env.Credentials)
 			},
 		}, nil
 	case settings.Azure != nil:
 		return Store{
-			Kind: "azure", CheckPath: azure.CheckName, FoldsCase: true, RefreshInterval: seldom,
+			Kind: "azure", CheckPath: azure.CheckName, FoldsCase: true, Audience: azure.Audience(settings.Azure), RefreshInterval: seldom,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return azure.New(ctx, settings.Azure, env.Credentials)
 			},

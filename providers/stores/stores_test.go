@@ -76,6 +76,7 @@ func TestSources(t *testing.T) {
 
 	t.Run("the examples are valid, and allow the references in the manual", c.testExamples)
 	t.Run("the schema refuses mistakes", c.testSchema)
+	t.Run("a cloud's settings decide the audience of workloads' tokens", c.testAudiences)
 	t.Run("rotated credentials and a changed source take effect", c.testRotation)
 	t.Run("a Kubernetes Secret's change is seen without polling", c.testWatch)
 }
@@ -106,15 +107,43 @@ func (c cluster) testExamples(t *testing.T) {
 func (c cluster) testSchema(t *testing.T) {
 	for spec, cause := range map[string]string{
 		`{}`: "exactly one store",
-		`{gcp: {project: p}, kubernetes: {namespace: shared}}`:                           "exactly one store",
-		`{awsSecretsManager: {region: Ireland}}`:                                         "region",
-		`{gcp: {project: p, endpoint: "http://plain"}}`:                                  "https://host",
-		`{azure: {address: "https://v.vault.azure.net", auth: {secretRef: {name: az}}}}`: "tenantID and clientID",
-		`{onePassword: {address: "http://connect:8080"}}`:                                "auth",
-		`{kubernetes: {namespace: a/b}}`:                                                 "namespace",
+		`{gcp: {project: p}, kubernetes: {namespace: shared}}`:                               "exactly one store",
+		`{awsSecretsManager: {region: Ireland}}`:                                             "region",
+		`{gcp: {project: p, endpoint: "http://plain"}}`:                                      "https://host",
+		`{azure: {address: "https://v.vault.azure.net", auth: {secretRef: {name: az}}}}`:     "tenantID and clientID",
+		`{azure: {address: "https://v.vault.azure.net", auth: {none: true}}}`:                "set tenantID",
+		`{awsParameterStore: {region: eu-west-1, auth: {none: true, secretRef: {name: a}}}}`: "remove secretRef",
+		`{gcp: {project: p, auth: {none: true}}}`:                                            "needs workloadIdentityProvider",
+		`{gcp: {project: p, workloadIdentityProvider: "https://kubernetes.default.svc"}}`:    "projects/NUMBER",
+		`{onePassword: {address: "http://connect:8080"}}`:                                    "auth",
+		`{kubernetes: {namespace: a/b}}`:                                                     "namespace",
 	} {
 		manifest := fmt.Sprintf(`{apiVersion: keyferry.io/v1alpha1, kind: SecretSource, metadata: {name: wrong}, spec: %s}`, spec)
 		require.ErrorContains(t, c.Admin.Create(t.Context(), object(t, manifest)), cause)
+	}
+}
+
+func (c cluster) testAudiences(t *testing.T) {
+	for store, audience := range map[string]string{
+		`awsSecretsManager: {region: eu-west-1, auth: {none: true}}`:                                "sts.amazonaws.com",
+		`awsParameterStore: {region: eu-west-1}`:                                                    "sts.amazonaws.com",
+		`gcp: {project: p, auth: {none: true}, workloadIdentityProvider: ` + gcptest.Provider + `}`: gcptest.ProviderAudience,
+		`gcp: {project: p, workloadIdentityProvider: ` + gcptest.Cluster + `}`:                      gcptest.ClusterAudience,
+		`azure: {address: "https://v.vault.azure.net", auth: {none: true, tenantID: t}}`:            azuretest.Audience,
+		`gcp: {project: p}`:                             "",
+		`azure: {address: "https://v.vault.azure.net"}`: "",
+	} {
+		manifest := fmt.Sprintf(`{apiVersion: keyferry.io/v1alpha1, kind: SecretSource, metadata: {name: own}, spec: {%s, access: [{namespaces: ["*"], paths: ["**"], identity: workload, roles: ["*"]}]}}`, store)
+		require.NoError(t, c.Admin.Create(t.Context(), object(t, manifest), client.DryRunAll), store)
+		var source v1alpha1.SecretSource
+		require.NoError(t, yaml.UnmarshalStrict([]byte(manifest), &source))
+		resolver := &resolve.Resolver{Stores: c.catalog.Stores}
+		err := resolver.SetSource("own", source.Spec).Err
+		require.Equal(t, audience == "", err != nil, "%s: %v", store, err)
+		require.Equal(t, audience, resolver.Audience("own"))
+		if source.Spec.GCP != nil && audience != "" {
+			require.NoError(t, resolver.Authorize(resolve.Caller{Namespace: "payments", ServiceAccount: "api"}, reference(t, "own:db")), "Google needs no role")
+		}
 	}
 }
 

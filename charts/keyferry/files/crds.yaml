@@ -934,9 +934,14 @@ spec:
                       IRSA, EKS Pod Identity or the node''s.'
                     properties:
                       externalID:
-                        description: ExternalID is sent whenever a role is assumed.
+                        description: ExternalID is sent whenever keyferry's own identity
+                          assumes a role.
                         maxLength: 1224
                         type: string
+                      none:
+                        description: 'None says that keyferry has no identity here,
+                          so only access rules with identity: workload can read.'
+                        type: boolean
                       role:
                         description: Role is the ARN of a role to assume, unless an
                           access rule names another.
@@ -955,6 +960,11 @@ spec:
                         - name
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: 'with none, keyferry has no identity of its own: remove
+                        secretRef, role and externalID, or remove none'
+                      rule: '!(has(self.none) && self.none) || !(has(self.secretRef)
+                        || has(self.role) || has(self.externalID))'
                   caBundle:
                     description: CABundle is PEM certificates to trust besides the
                       public authorities.
@@ -998,9 +1008,14 @@ spec:
                       IRSA, EKS Pod Identity or the node''s.'
                     properties:
                       externalID:
-                        description: ExternalID is sent whenever a role is assumed.
+                        description: ExternalID is sent whenever keyferry's own identity
+                          assumes a role.
                         maxLength: 1224
                         type: string
+                      none:
+                        description: 'None says that keyferry has no identity here,
+                          so only access rules with identity: workload can read.'
+                        type: boolean
                       role:
                         description: Role is the ARN of a role to assume, unless an
                           access rule names another.
@@ -1019,6 +1034,11 @@ spec:
                         - name
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: 'with none, keyferry has no identity of its own: remove
+                        secretRef, role and externalID, or remove none'
+                      rule: '!(has(self.none) && self.none) || !(has(self.secretRef)
+                        || has(self.role) || has(self.externalID))'
                   caBundle:
                     description: CABundle is PEM certificates to trust besides the
                       public authorities.
@@ -1074,6 +1094,10 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
+                      none:
+                        description: 'None says that keyferry has no identity here,
+                          so only access rules with identity: workload can read.'
+                        type: boolean
                       secretRef:
                         description: SecretRef names a Secret with the key AZURE_CLIENT_SECRET.
                         properties:
@@ -1085,7 +1109,9 @@ spec:
                         - name
                         type: object
                       tenantID:
-                        description: TenantID is by default the workload identity's.
+                        description: 'TenantID is by default that of keyferry''s own
+                          workload identity. Access rules with identity: workload
+                          need it set.'
                         maxLength: 256
                         pattern: ^[A-Za-z0-9.-]+$
                         type: string
@@ -1093,6 +1119,10 @@ spec:
                     x-kubernetes-validations:
                     - message: a client secret needs tenantID and clientID
                       rule: '!has(self.secretRef) || (has(self.tenantID) && has(self.clientID))'
+                    - message: 'with none, keyferry has no identity of its own: set
+                        tenantID, and remove secretRef and clientID'
+                      rule: '!(has(self.none) && self.none) || has(self.tenantID)
+                        && !has(self.secretRef) && !has(self.clientID)'
                   authorityHost:
                     description: AuthorityHost replaces https://login.microsoftonline.com,
                       as for a sovereign cloud.
@@ -1121,6 +1151,10 @@ spec:
                     description: Auth is by default the identity of keyferry's pods,
                       such as Workload Identity.
                     properties:
+                      none:
+                        description: 'None says that keyferry has no identity here,
+                          so only access rules with identity: workload can read.'
+                        type: boolean
                       role:
                         description: Role is the email of a service account to impersonate,
                           unless an access rule names another.
@@ -1139,6 +1173,11 @@ spec:
                         - name
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: 'with none, keyferry has no identity of its own: remove
+                        secretRef and role, or remove none'
+                      rule: '!(has(self.none) && self.none) || !(has(self.secretRef)
+                        || has(self.role))'
                   caBundle:
                     description: CABundle is PEM certificates to trust besides the
                       public authorities.
@@ -1177,9 +1216,33 @@ spec:
                     maxLength: 128
                     pattern: ^[a-z0-9][a-z0-9.:-]*$
                     type: string
+                  stsEndpoint:
+                    description: STSEndpoint replaces https://sts.googleapis.com,
+                      where workloads' tokens are exchanged.
+                    maxLength: 2048
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be written like https://host, with no user name,
+                        path or query
+                      rule: self.matches('^https://[^/@?# ]+/?$')
+                  workloadIdentityProvider:
+                    description: |-
+                      WorkloadIdentityProvider is what takes this cluster's ServiceAccount tokens, for access rules with identity: workload.
+                      It is projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME or,
+                      for GKE's own pool, the cluster: projects/ID/locations/LOCATION/clusters/NAME.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be written like projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME
+                        or, on GKE, projects/ID/locations/LOCATION/clusters/NAME
+                      rule: self.matches('^projects/([0-9]+/locations/global/workloadIdentityPools/[a-z0-9-]+/providers|[a-z][a-z0-9-]*/locations/[a-z0-9-]+/clusters)/[a-z0-9-]+$')
                 required:
                 - project
                 type: object
+                x-kubernetes-validations:
+                - message: with auth.none only workloads can read, which needs workloadIdentityProvider
+                  rule: '!(has(self.auth) && has(self.auth.none) && self.auth.none)
+                    || has(self.workloadIdentityProvider)'
               kubernetes:
                 description: Kubernetes is the Secrets of one namespace.
                 properties:

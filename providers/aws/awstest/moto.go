@@ -10,10 +10,12 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	ssmtypes "github.com/aws/aws-sdk-go-v2/service/ssm/types"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/stretchr/testify/require"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
@@ -40,11 +42,22 @@ func Start(t testing.TB, address string) *Moto {
 	require.NoError(t, err)
 	direct := "http://" + private
 	providertest.StartProgram(t, direct+"/moto-api/", "moto_server", "-H", host, "-p", port)
-	config := aws.Config{Region: region, BaseEndpoint: &direct, Credentials: credentials.NewStaticCredentialsProvider("admin", "admin", "")}
+	config := admin(direct)
 	return &Moto{
 		Server: providertest.Serve(t, address, providertest.Proxy(t, direct)),
 		Direct: direct, SecretsManager: secretsmanager.NewFromConfig(config), ParameterStore: ssm.NewFromConfig(config),
 	}
+}
+
+func admin(endpoint string) aws.Config {
+	return aws.Config{Region: region, BaseEndpoint: &endpoint, Credentials: credentials.NewStaticCredentialsProvider("admin", "admin", "")}
+}
+
+// As returns the same moto, with clients that are in the account of a role.
+func (m *Moto) As(role string) *Moto {
+	config := admin(m.Direct)
+	config.Credentials = stscreds.NewAssumeRoleProvider(sts.NewFromConfig(config), role)
+	return &Moto{Server: m.Server, Direct: m.Direct, SecretsManager: secretsmanager.NewFromConfig(config), ParameterStore: ssm.NewFromConfig(config)}
 }
 
 // Settings point either AWS store here, with the credentials in the Secret of that name.

@@ -22,10 +22,11 @@ import (
 	"github.com/keyferry/keyferry/providers/providertest"
 )
 
-// The one tenant, and the one ServiceAccount token that it trusts.
+// The one tenant, the token of keyferry's own pod, and the audience of its federated credentials.
 const (
 	Tenant   = "example-tenant"
 	PodToken = "pod-token"
+	Audience = "api://AzureADTokenExchange"
 )
 
 const pageSize = 5
@@ -34,6 +35,8 @@ const pageSize = 5
 type Vault struct {
 	*providertest.Server
 	Tokens providertest.Tokens
+	// Trust is the federated credentials of each client ID.
+	Trust providertest.Trust
 
 	fake *fake.ServerTransport
 
@@ -103,12 +106,29 @@ func (v *Vault) describe(w http.ResponseWriter, r *http.Request) {
 }
 
 func (v *Vault) grant(w http.ResponseWriter, r *http.Request) {
-	if r.PostFormValue("client_secret") != providertest.Canary && r.PostFormValue("client_assertion") != PodToken {
-		providertest.Reply(http.StatusUnauthorized, `{"error":"invalid_client","error_codes":[7000215]}`)(w, r)
+	if code := v.refusal(r); code != 0 {
+		const refusal = `{"error":"invalid_client","error_description":%q,"error_codes":[%d]}`
+		providertest.Reply(http.StatusUnauthorized, fmt.Sprintf(refusal, providertest.Canary, code))(w, r)
 		return
 	}
 	token := v.Tokens.Issue(r.PostFormValue("client_id"))
 	providertest.Reply(http.StatusOK, fmt.Sprintf(`{"access_token":%q,"token_type":"Bearer","expires_in":3600}`, token))(w, r)
+}
+
+// refusal returns the AADSTS number for a request that gets no token.
+func (v *Vault) refusal(r *http.Request) int {
+	assertion := r.PostFormValue("client_assertion")
+	switch subject := providertest.Subject(assertion, Audience); {
+	case r.PostFormValue("client_secret") == providertest.Canary, assertion == PodToken:
+		return 0
+	case assertion == "", r.PostFormValue("client_assertion_type") != "urn:ietf:params:oauth:client-assertion-type:jwt-bearer":
+		return 7000215
+	case subject == "":
+		return 700212
+	case !v.Trust.Allows(subject, r.PostFormValue("client_id")):
+		return 700213
+	}
+	return 0
 }
 
 // dispatch hands a request to the fake, and adds the refusals that the fake cannot word.

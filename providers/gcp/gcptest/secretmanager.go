@@ -31,6 +31,8 @@ type Cloud struct {
 	*providertest.Server
 	pb.UnimplementedSecretManagerServiceServer
 	Tokens providertest.Tokens
+	// Trust is which workloads may impersonate which service accounts.
+	Trust providertest.Trust
 
 	location, parent string
 	privateKey       []byte
@@ -61,6 +63,7 @@ func Start(t testing.TB, address, location string) *Cloud {
 func (c *Cloud) Settings(secretName string) *v1alpha1.GCPStore {
 	return &v1alpha1.GCPStore{
 		Project: "example", Location: c.location, Endpoint: v1alpha1.HTTPSURL(c.URL), IAMEndpoint: v1alpha1.HTTPSURL(c.URL), CABundle: c.CABundle,
+		WorkloadIdentityProvider: Provider, STSEndpoint: v1alpha1.HTTPSURL(c.URL),
 		Auth: v1alpha1.GCPAuth{SecretRef: &v1alpha1.SecretRef{Name: secretName}},
 	}
 }

@@ -53,11 +53,13 @@ func (c *Cloud) serveTokens(t testing.TB, mux *http.ServeMux) {
 		}
 		c.Grant(claims.Issuer)(w, r)
 	})
+	mux.HandleFunc("POST /v1/token", c.exchange)
 	mux.HandleFunc("POST /v1/projects/-/serviceAccounts/{call}", func(w http.ResponseWriter, r *http.Request) {
+		holder := c.Tokens.Holder(r.Header.Get("Authorization"))
 		switch account, known := strings.CutSuffix(r.PathValue("call"), ":generateAccessToken"); {
-		case c.Tokens.Holder(r.Header.Get("Authorization")) == "":
+		case holder == "":
 			w.WriteHeader(http.StatusUnauthorized)
-		case !known, account == Stranger:
+		case !known, account == Stranger, holder != Account && !c.Trust.Allows(holder, account):
 			w.WriteHeader(http.StatusForbidden)
 		default:
 			expiry := time.Now().Add(time.Hour).Format(time.RFC3339)
