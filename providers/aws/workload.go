@@ -41,7 +41,8 @@ func sessionName(account providers.ServiceAccount) string {
 }
 
 func workloadFailure(as providers.Request, err error) error {
-	class, fix := providers.Denied, ""
+	var fix string
+	class := providers.Denied
 	switch code := errorCode(err); {
 	case isDenial(err), code == "IDPRejectedClaim":
 		fix = fmt.Sprintf("check that the role exists, and that its trust policy allows sts:AssumeRoleWithWebIdentity to the subject %s with the audience %s",
