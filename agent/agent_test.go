@@ -82,6 +82,27 @@ func TestInitRetriesUntilItHasEverything(t *testing.T) {
 	assert.ErrorContains(t, err, "network policies let this pod reach it on port 9444, and DNS")
 }
 
+func TestEachCallForwardsThePresentStoreTokens(t *testing.T) {
+	t.Parallel()
+	bodies := make(chan string, 1)
+	address, ca := serveDelivery(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		bodies <- string(body)
+		w.WriteHeader(http.StatusNoContent)
+	})
+	a := connectedAgent(t, address, ca)
+	require.NoError(t, a.reloadOnce(bounded(t)))
+	assert.JSONEq(t, `{}`, <-bodies)
+
+	dir := filepath.Join(a.Client.identityDir, wire.StoreTokensDir)
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	for _, token := range []string{"first", "rotated"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "name"), []byte(token), 0o600))
+		require.NoError(t, a.reloadOnce(bounded(t)))
+		assert.JSONEq(t, `{"storeTokens": {"name": "`+token+`"}}`, <-bodies)
+	}
+}
+
 func TestReloadSwapsThenNotifiesThenAsksAgain(t *testing.T) {
 	t.Parallel()
 	var a *Agent

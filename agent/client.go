@@ -68,10 +68,14 @@ func NewClient(addresses, base64CA, identityDir string) (*Client, error) {
 	return &Client{&http.Transport{DialTLSContext: dial, DisableKeepAlives: true}, addresses, base64CA, identityDir}, nil
 }
 
-// call posts as the pod.
+// call posts as the pod, with its tokens for the stores.
 func (c *Client) call(ctx context.Context, path string, timeout time.Duration, body wire.Request) (*wire.Payload, error) {
 	token, err := os.ReadFile(filepath.Join(c.identityDir, wire.TokenFile)) // The kubelet rotates it.
 	if err != nil {
+		return nil, err
+	}
+	body.StoreTokens = map[string]string{}
+	if err := c.readEach(wire.StoreTokensDir, func(name string, content []byte) { body.StoreTokens[name] = string(content) }); err != nil {
 		return nil, err
 	}
 	return c.post(ctx, path, string(token), timeout, body)
@@ -110,18 +114,24 @@ func (c *Client) post(ctx context.Context, path, token string, timeout time.Dura
 
 // pullSecrets returns those of the pod's pull secrets that exist. They are mounted only if a command must be looked up.
 func (c *Client) pullSecrets() (contents [][]byte, err error) {
-	paths, err := filepath.Glob(filepath.Join(c.identityDir, wire.PullSecretsDir, "*"))
+	err = c.readEach(wire.PullSecretsDir, func(_ string, content []byte) { contents = append(contents, content) })
+	return contents, err
+}
+
+// readEach reads the files in a folder of the identity volume, in order. The folder need not exist.
+func (c *Client) readEach(dir string, take func(name string, content []byte)) error {
+	paths, err := filepath.Glob(filepath.Join(c.identityDir, dir, "*"))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, path := range paths {
 		content, err := os.ReadFile(filepath.Clean(path))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		contents = append(contents, content)
+		take(filepath.Base(path), content)
 	}
-	return contents, nil
+	return nil
 }
 
 // retry repeats try until it works or ctx ends, and logs each new cause once.

@@ -119,6 +119,7 @@ func TestDefaults(t *testing.T) {
 	assert.Equal(t, "Ignore Ignore", all.at(t, validating, "..failurePolicy"), "with Fail, an error would show the path")
 	assert.JSONEq(t, `[
 		{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]},
+		{"apiGroups": ["keyferry.io"], "resources": ["issuerecords"], "verbs": ["get", "list", "watch", "create", "update"]},
 		{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": ["keyferry-vault-logins"], "verbs": ["get", "create", "update"]}]`,
 		all.at(t, "Role/home/keyferry-webhook", ".rules"))
 	assert.NotContains(t, all.at(t, "ClusterRole//keyferry-webhook", ".rules[*].resources[*]")+" ", " secrets ")
@@ -130,6 +131,22 @@ func TestValuesThatTheLastReleaseLackedHaveTheirDefaults(t *testing.T) {
 	args := func(values string) string { return render(t, values).at(t, webhook, container+".args") }
 	assert.Equal(t, args(""), args("imageLookup: {mirrors: null, cloudAccess: null}"))
 	assert.Contains(t, args("imageLookup: {cloudAccess: []}"), "--cloud-access=[]")
+}
+
+func TestOnlyTheReconcilerMayRequestTokensAndAValueTakesThatAway(t *testing.T) {
+	t.Parallel()
+	holders := func(values string) (names []string) {
+		all := render(t, values)
+		for name := range all {
+			if strings.Contains(all.at(t, name, ".rules[*].resources[*]"), "serviceaccounts") {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	assert.Equal(t, []string{"ClusterRole//keyferry-reconciler"}, holders(""))
+	assert.Equal(t, holders(""), holders("reconciler: {requestTokens: null}"), "as under --reuse-values")
+	assert.Empty(t, holders("reconciler: {requestTokens: false}"))
 }
 
 func TestAKSIsToldToExemptNoNamespace(t *testing.T) {

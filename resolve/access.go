@@ -14,12 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
-	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/stores"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
-const namespaceMark, serviceAccountMark = "{namespace}", "{serviceAccount}"
+const namespaceMark = "{namespace}"
 
 var (
 	// unbounded finds a {namespace} that could run into its neighbour, as "a" would into "a-b".
@@ -63,7 +62,10 @@ func compileRule(spec v1alpha1.AccessRule, store stores.Store) (rule, error) {
 			return rule{}, fmt.Errorf("namespaceSelector: %w", err)
 		}
 	}
-	if err := compiled.checkAgainst(store); err != nil {
+	if compiled.grants(v1alpha1.Issue) && store.CheckEngine == nil {
+		return rule{}, errors.New("this store issues nothing: remove issue from allow")
+	}
+	if err := compiled.compileIdentity(store); err != nil {
 		return rule{}, err
 	}
 	for _, text := range spec.Paths {
@@ -77,22 +79,6 @@ func compileRule(spec v1alpha1.AccessRule, store stores.Store) (rule, error) {
 		compiled.patterns = append(compiled.patterns, pattern{glob[:strings.IndexAny(glob+"*", `*{\`)], glob})
 	}
 	return compiled, nil
-}
-
-func (r *rule) checkAgainst(store stores.Store) error {
-	switch workload := r.Identity == v1alpha1.WorkloadIdentity; {
-	case r.grants(v1alpha1.Issue) && store.CheckEngine == nil:
-		return errors.New("this store issues nothing: remove issue from allow")
-	case workload && store.Audience == "":
-		return errors.New("this store, with these settings, takes no ServiceAccount token: see its page in the manual, or remove identity")
-	case workload && r.Role == "" && len(r.Roles) == 0 && !store.RoleIsOptional:
-		return errors.New("say which role the ServiceAccount is to take: set role or roles")
-	case !workload && r.Role != "" && !store.HasRoles:
-		return errors.New("this store, with this way of logging in, has no roles: remove role")
-	case !workload && (len(r.Roles) > 0 || strings.Contains(r.Role, serviceAccountMark)):
-		return fmt.Errorf("a tenant may have a say in the role only if the store itself checks the caller: set identity to workload, or remove roles and %s", serviceAccountMark)
-	}
-	return nil
 }
 
 func compilePattern(text string) (string, error) {
@@ -130,7 +116,7 @@ func foldCase(text string) string {
 }
 
 func (r *rule) covers(caller Caller) bool {
-	if len(r.ServiceAccounts) > 0 && (caller.NotAPod && r.Identity != v1alpha1.WorkloadIdentity || !slices.Contains(r.ServiceAccounts, caller.ServiceAccount)) {
+	if len(r.ServiceAccounts) > 0 && (caller.NotAPod && !r.isWorkloads() || !slices.Contains(r.ServiceAccounts, caller.ServiceAccount)) {
 		return false
 	}
 	named := len(r.Namespaces) == 0 || slices.ContainsFunc(r.Namespaces, func(glob string) bool {
@@ -151,24 +137,4 @@ func (r *rule) allows(caller Caller, secretPath string) bool {
 
 func (r *rule) grants(verb v1alpha1.Verb) bool {
 	return slices.Contains(r.Allow, verb) || len(r.Allow) == 0 && verb == v1alpha1.Read
-}
-
-// roleFor returns the role that a reference has picked, or else the rule's own.
-func (r *rule) roleFor(caller Caller, picked string) (string, error) {
-	fill := func(text string) string {
-		return strings.ReplaceAll(strings.ReplaceAll(text, namespaceMark, caller.Namespace), serviceAccountMark, caller.ServiceAccount)
-	}
-	own := fill(r.Role)
-	if picked == "" || picked == own {
-		return own, nil
-	}
-	// A role has no segments, though an ARN holds slashes.
-	flat := strings.NewReplacer("/", "\x00")
-	for _, glob := range r.Roles {
-		if matched, _ := path.Match(flat.Replace(literal.Replace(fill(glob))), flat.Replace(picked)); matched {
-			return picked, nil
-		}
-	}
-	return "", providers.Errorf(providers.Denied,
-		"the access rule for this path does not let a reference pick the role %.100q: remove role=, or ask an administrator to add it to roles", picked)
 }

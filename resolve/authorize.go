@@ -12,6 +12,9 @@ import (
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
+// ErrNoRule is wrapped by a refusal for which no rule matches both the caller and the path.
+var ErrNoRule = providers.Errorf(providers.Denied, "no access rule")
+
 // Authorize reports why caller may not have ref. It does no I/O.
 func (r *Resolver) Authorize(caller Caller, ref expr.Reference) error {
 	_, _, err := r.authorize(caller, ref)
@@ -21,7 +24,7 @@ func (r *Resolver) Authorize(caller Caller, ref expr.Reference) error {
 // Audience returns that of the token which a source's store takes from workloads. It is empty if no rule has identity: workload.
 func (r *Resolver) Audience(source string) string {
 	found := r.source(source)
-	if found == nil || !slices.ContainsFunc(found.rules, func(r rule) bool { return r.Identity == v1alpha1.WorkloadIdentity }) {
+	if found == nil || found.Err != nil || !slices.ContainsFunc(found.rules, func(r rule) bool { return r.isWorkloads() }) {
 		return ""
 	}
 	return found.store.Audience
@@ -64,12 +67,18 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 			return nil, nil, err
 		}
 	}
-	var nearest error
+	// That the path is no engine's says least, since the rule may allow stored secrets too.
+	var nearest, noEngine error
 	for _, verb := range []v1alpha1.Verb{v1alpha1.Issue, v1alpha1.Read} {
 		for i := range found.rules {
 			rule := &found.rules[i]
 			if !rule.grants(verb) || !rule.allows(caller, judged) {
 				continue
+			}
+			if verb == v1alpha1.Issue {
+				if noEngine = found.checkEngine(ref); noEngine != nil {
+					break
+				}
 			}
 			k, err := found.keyFor(rule, verb, caller, ref)
 			if nearest = cmp.Or(nearest, err); err == nil {
@@ -91,20 +100,21 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 	if caller.ServiceAccount != "" {
 		who = fmt.Sprintf("the ServiceAccount %q in %s", caller.ServiceAccount, who)
 	}
-	return nil, nil, cmp.Or(nearest, providers.Errorf(providers.Denied,
-		"no access rule of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule", ref.Source, who))
+	if caller.ServiceAccount != "" && caller.NotAPod {
+		who = "a synced Secret with " + who
+	}
+	return nil, nil, cmp.Or(nearest, noEngine,
+		fmt.Errorf("%w of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule", ErrNoRule, ref.Source, who))
 }
 
 // keyFor is for a rule that matches the caller and the path.
 func (s *source) keyFor(rule *rule, verb v1alpha1.Verb, caller Caller, ref expr.Reference) (k key, err error) {
 	k = key{providers.Request{Path: ref.Path, Version: ref.Version, Parameters: ref.Parameters, Engine: verb == v1alpha1.Issue}, ref.Children}
-	if k.Engine {
-		err = s.checkEngine(ref)
-	} else if ref.Parameters != "" {
-		err = providers.Errorf(providers.Denied, "the access rule for this path allows only stored secrets, which take no parameters: ask an administrator for allow: [issue]")
+	if !k.Engine && ref.Parameters != "" {
+		return key{}, providers.Errorf(providers.Denied, "the access rule for this path allows only stored secrets, which take no parameters: ask an administrator for allow: [issue]")
 	}
-	if err != nil {
-		return key{}, err
+	if rule.isWorkloads() && caller.ServiceAccount == "" {
+		return key{}, providers.Errorf(providers.Denied, "the access rule for this path has identity: workload, so the store must see a ServiceAccount: set serviceAccountName")
 	}
 	if k.Role, err = rule.roleFor(caller, ref.Role); err != nil {
 		return key{}, err
@@ -112,11 +122,8 @@ func (s *source) keyFor(rule *rule, verb v1alpha1.Verb, caller Caller, ref expr.
 	if s.store.PerNamespace {
 		k.Namespace = caller.Namespace
 	}
-	if rule.Identity != v1alpha1.WorkloadIdentity {
+	if !rule.isWorkloads() {
 		return k, nil
-	}
-	if caller.ServiceAccount == "" {
-		return key{}, providers.Errorf(providers.Denied, "the access rule for this path has identity: workload, so the store must see a ServiceAccount: set serviceAccountName")
 	}
 	if k.Role == "" && !s.store.RoleIsOptional {
 		return key{}, providers.Errorf(providers.Denied, "the access rule for this path names no role to read as: add ?role= to the reference")

@@ -84,9 +84,10 @@ func (in *injection) container(name, image, command string, env []corev1.EnvVar,
 }
 
 func (in *injection) identitySources() []corev1.VolumeProjection {
-	sources := []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
-		Audience: wire.Audience, ExpirationSeconds: new(int64(tokenSeconds)), Path: wire.TokenFile,
-	}}}
+	sources := []corev1.VolumeProjection{projectToken(wire.Audience, wire.TokenFile)}
+	for _, audience := range in.audiences {
+		sources = append(sources, projectToken(audience, storeTokenPath(audience)))
+	}
 	for i, name := range in.frozen.PullSecrets {
 		file := fmt.Sprintf("%s/%03d", wire.PullSecretsDir, i)
 		sources = append(sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{

@@ -31,5 +31,6 @@ func (c cachedCluster) Surroundings(namespace string) (around Surroundings) {
 		around.Limits = append(around.Limits, limitRange.Spec.Limits...)
 	}
 	around.HasQuota = len(c.quotasIn(namespace)) > 0
+	around.Audience = c.Audience
 	return around
 }

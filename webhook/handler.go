@@ -79,7 +79,7 @@ type verdict struct {
 	err      error
 }
 
-// Pods is the mutating webhook. Anyone can call it, so it consults no source or access rule, and believes no user's name.
+// Pods is the mutating webhook. Anyone can call it, so it consults no access rule, learns only a source's audience, and believes no user's name.
 // An outcome other than a refusal is PodAccess's to report.
 func (a *Admission) Pods() http.Handler {
 	refusals := newRefusalLog(a.Audit)
@@ -130,7 +130,7 @@ func (a *Admission) admitPod(r *request[Pod]) verdict {
 	if declared == nil {
 		return result
 	}
-	if refusals := a.checkAccess(r.Namespace, r.Object, result.uses); len(refusals) > 0 {
+	if refusals := a.checkAccess(r.Namespace, r.Object, result.uses, r.Object.checkToken); len(refusals) > 0 {
 		result.err = refusals[0]
 	} else {
 		result.warnings = quotaWarnings(declared, a.Cluster.Surroundings(r.Namespace))
@@ -162,18 +162,20 @@ func (a *Admission) admitWorkload(r *request[Workload]) verdict {
 		return result
 	}
 	result.uses, result.warnings = declared.Uses(), quotaWarnings(declared, a.Cluster.Surroundings(r.Namespace))
-	for _, refusal := range a.checkAccess(r.Namespace, r.Object.Template(), result.uses) {
+	for _, refusal := range a.checkAccess(r.Namespace, r.Object.Template(), result.uses, nil) {
 		result.warnings = append(result.warnings, declaration.PodsWillBeRefused+refusal.Error())
 	}
 	return result
 }
 
 // checkAccess is a courtesy, since delivery checks again. So it passes over a namespace too new to be known here.
-func (a *Admission) checkAccess(namespace string, pod *Pod, uses []declaration.Import) (refusals []error) {
-	caller, unknown := a.Cluster.Caller(namespace, cmp.Or(pod.Spec.ServiceAccountName, "default"))
-	allowed := make(map[string]bool, len(uses))
+func (a *Admission) checkAccess(namespace string, pod *Pod, uses []declaration.Import, checkToken func(audience string) error) (refusals []error) {
+	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
+	caller, unknown := a.Cluster.Caller(namespace, account)
+	caller.Namespace, caller.ServiceAccount, caller.CheckToken = namespace, account, checkToken
+	allowed := make(map[expr.Reference]bool, len(uses))
 	for _, use := range uses {
-		secret := use.Reference.Secret()
+		secret := use.Reference.Whole()
 		if allowed[secret] {
 			continue
 		}

@@ -26,11 +26,13 @@ type Injector struct {
 	CA func() string
 }
 
-// Surroundings is what bears on a pod from its namespace.
+// Surroundings is what bears on a pod from its namespace and its sources.
 type Surroundings struct {
 	NamespaceAnnotations map[string]string
 	Limits               []corev1.LimitRangeItem
 	HasQuota             bool
+	// Audience is the resolver's. Without it, a pod gets no token for a store.
+	Audience func(source string) string
 	// fillsInUsers is set for a template whose pods may be given a runAsUser and an fsGroup before keyferry sees them.
 	fillsInUsers bool
 }
@@ -47,6 +49,7 @@ type injection struct {
 	targets          []target
 	frozen           declaration.Frozen
 	volume, identity string
+	audiences        []string
 	fileOwner        *int64
 }
 
@@ -104,6 +107,7 @@ func (in *injection) plan() (err error) {
 		return err
 	}
 	in.volume, in.identity = in.nameVolume(in.before.volume, volumeName), in.nameVolume(in.before.identity, identityName)
+	in.audiences = in.surroundings.audiences(in.declared.Uses())
 
 	in.frozen.Annotations = declaration.Freeze(in.pod.Metadata.Annotations)
 	for _, t := range in.targets {
@@ -172,5 +176,6 @@ func (in *injection) patchContainer(p *Patch, t target) error {
 func (in *injection) hasAgent(env []corev1.EnvVar) bool {
 	return in.before.agent != nil && !in.redirectedToNothing(in.before.index) &&
 		!slices.ContainsFunc(env, func(v corev1.EnvVar) bool { return in.before.agent.variable(v.Name) != v.Value }) &&
+		!slices.ContainsFunc(in.audiences, func(audience string) bool { return !in.pod.hasToken(audience) }) &&
 		!slices.ContainsFunc(in.targets, func(t target) bool { return !t.IsEmpty() && t.initIndex < in.before.index })
 }

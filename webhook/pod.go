@@ -52,9 +52,12 @@ type projection struct {
 }
 
 type projectedSource struct {
-	ServiceAccountToken struct {
-		Audience string `json:"audience"`
-	} `json:"serviceAccountToken"`
+	ServiceAccountToken projectedToken `json:"serviceAccountToken"`
+}
+
+type projectedToken struct {
+	Audience string `json:"audience"`
+	Path     string `json:"path"`
 }
 
 type container struct {

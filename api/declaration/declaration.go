@@ -140,6 +140,9 @@ func Parse(annotations map[string]string) (*Declaration, error) {
 	if len(d.uses) > MaxReferences {
 		return nil, fmt.Errorf("the %s annotations hold %d references, over the limit of %d: use env-from to take many fields at once", Prefix, len(d.uses), MaxReferences)
 	}
+	if err := CheckPairs(d.uses); err != nil {
+		return nil, err
+	}
 	// Sorted, files-dir comes after files, so their names are settled against it last.
 	if err := d.settleFiles(); err != nil {
 		return nil, err

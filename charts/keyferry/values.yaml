@@ -87,6 +87,7 @@ reconciler:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 1Gi}
   stallLimit: 2m # how long one piece of work may run before liveness fails
+  requestTokens: true # lets it read as a ServiceAccount under identity: workload; see docs/identity.md
 
 # These apply to both Deployments.
 serviceAccount:

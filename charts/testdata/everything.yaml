@@ -23,7 +23,7 @@ webhook:
   ports: {admission: 10260, delivery: 10261, health: 10262}
   clientCA: "-----BEGIN CERTIFICATE-----\r\nclient\r\n"
   timeoutSeconds: 5
-reconciler: {replicas: 1, resources: {limits: {memory: 3Gi}}, stallLimit: 5m}
+reconciler: {replicas: 1, resources: {limits: {memory: 3Gi}}, stallLimit: 5m, requestTokens: false}
 serviceAccount: {annotations: {eks.amazonaws.com/role-arn: role}}
 podAnnotations: {note: "true"}
 podLabels: {azure.workload.identity/use: "true"}

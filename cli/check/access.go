@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -70,6 +71,12 @@ func ForAnyNamespace(rule v1alpha1.AccessRule) v1alpha1.AccessRule {
 	for i, path := range rule.Paths {
 		rule.Paths[i] = strings.ReplaceAll(path, "{namespace}", "*")
 	}
+	if rule.Identity == v1alpha1.WorkloadIdentity {
+		rule.Roles = append(slices.Clone(rule.Roles), rule.Role)
+		for i, role := range rule.Roles {
+			rule.Roles[i] = strings.ReplaceAll(role, "{namespace}", "*")
+		}
+	}
 	return rule
 }
 
@@ -91,7 +98,7 @@ func (w *world) namespace(name string) *givenNamespace {
 }
 
 func (w *world) surroundings(namespace string) webhook.Surroundings {
-	return webhook.Surroundings{NamespaceAnnotations: w.namespace(namespace).annotations, Limits: w.limits[namespace]}
+	return webhook.Surroundings{NamespaceAnnotations: w.namespace(namespace).annotations, Limits: w.limits[namespace], Audience: w.exact.Audience}
 }
 
 func (w *world) labels(namespace string) labels.Set {
@@ -115,34 +122,35 @@ func (w *world) selected(written *metav1.LabelSelector) ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !selector.Matches(w.labels(name)) }), nil
 }
 
-// checkAccess reports each reference once, for the first namespace that may not have it.
-func (in *inspection) checkAccess(namespaces []string, serviceAccount string, uses []declaration.Import, locate func(string) manifest.Node) {
+// checkAccess reports each reference once, for the first namespace that may not have it. The caller is yet to be given one.
+func (in *inspection) checkAccess(namespaces []string, caller resolve.Caller, uses []declaration.Import, locate func(string) manifest.Node) {
 	for _, use := range uses {
 		if !in.world.hasSources() || in.world.broken[use.Reference.Source] {
 			continue
 		}
-		if severity, err := in.authorize(namespaces, serviceAccount, use.Reference); err != nil {
-			message := use.Wrap(fmt.Errorf("%s: %w", use.Reference.Secret(), err)).Error()
+		if severity, err := in.authorize(namespaces, caller, use.Reference); err != nil {
+			message := use.Wrap(fmt.Errorf("%s: %w", use.Reference.Whole(), err)).Error()
 			in.findings = append(in.findings, in.Finding(severity, locate(message), message))
 		}
 	}
 }
 
-func (in *inspection) authorize(namespaces []string, serviceAccount string, ref expr.Reference) (manifest.Severity, error) {
+func (in *inspection) authorize(namespaces []string, caller resolve.Caller, ref expr.Reference) (manifest.Severity, error) {
 	w := in.world
 	if w.sources[ref.Source] == nil {
 		return manifest.Error, fmt.Errorf("there is no SecretSource %q among these manifests: correct the name, or add its file with -f", ref.Source)
 	}
 	if len(namespaces) == 0 {
-		err := w.anyName.Authorize(resolve.Caller{Namespace: "any"}, ref)
-		if providers.ClassOf(err) == providers.Denied {
+		caller.Namespace = "any"
+		err := w.anyName.Authorize(caller, ref)
+		if errors.Is(err, resolve.ErrNoRule) {
 			err = fmt.Errorf("no access rule of the SecretSource %q allows this path to any namespace: correct the path, or ask an administrator for a rule", ref.Source)
 		}
 		return manifest.Error, err
 	}
 	var doubt error
 	for _, namespace := range namespaces {
-		caller := resolve.Caller{Namespace: namespace, Labels: w.labels(namespace), ServiceAccount: serviceAccount}
+		caller.Namespace, caller.Labels = namespace, w.labels(namespace)
 		err := w.exact.Authorize(caller, ref)
 		switch {
 		case err == nil:

@@ -12,6 +12,7 @@ import (
 	"github.com/keyferry/keyferry/api/declaration"
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/manifest"
+	"github.com/keyferry/keyferry/resolve"
 	"github.com/keyferry/keyferry/webhook"
 )
 
@@ -154,7 +155,8 @@ func (in *inspection) inspectWorkload(template manifest.Node) {
 		return
 	}
 	pod := workload.Template()
-	in.checkAccess([]string{in.namespace()}, cmp.Or(pod.Spec.ServiceAccountName, template.Get("spec", "serviceAccount").Text(), "default"), declared.Uses(), place)
+	caller := resolve.Caller{ServiceAccount: cmp.Or(pod.Spec.ServiceAccountName, template.Get("spec", "serviceAccount").Text(), "default")}
+	in.checkAccess([]string{in.namespace()}, caller, declared.Uses(), place)
 	if in.Show && err == nil && !declared.IsEmpty() {
 		if err := in.show(template, pod, declared); err != nil {
 			in.fail(template, err.Error())

@@ -14,6 +14,7 @@ import (
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/manifest"
 	"github.com/keyferry/keyferry/reconciler/recipe"
+	"github.com/keyferry/keyferry/resolve"
 )
 
 // isOurs takes in a misspelt group too, but not another project's kind of the same name.
@@ -110,7 +111,7 @@ func (in *inspection) inspectSyncedSecret() {
 			in.fail(written.Key("namespaceSelector"), "namespaceSelector: "+err.Error())
 		}
 	}
-	in.checkAccess(namespaces, "", parsed.Uses(), locate)
+	in.checkAccess(namespaces, resolve.Caller{ServiceAccount: spec.ServiceAccountName, NotAPod: true}, parsed.Uses(), locate)
 }
 
 // checkComment catches "vault:db #password", whose field no server ever sees.

@@ -71,7 +71,7 @@ func Parse(spec *v1alpha1.SyncedSecretSpec) (*Recipe, error) {
 	if count := len(r.References); count > declaration.MaxReferences {
 		return nil, fmt.Errorf("there are %d references, over the limit of %d: use dataFrom to take many fields at once", count, declaration.MaxReferences)
 	}
-	return r, checkMetadata(spec)
+	return r, cmp.Or(declaration.CheckPairs(r.Uses()), checkMetadata(spec))
 }
 
 func checkKey(key string) error {

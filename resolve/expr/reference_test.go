@@ -2,6 +2,7 @@ package expr
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -20,6 +21,8 @@ var goodReferences = map[string]Reference{
 	"s:%252e%252e/x":                      {Source: "s", Path: "%2e%2e/x"},
 	"s:team/*?prefix=DB_&case=upper":      {Source: "s", Path: "team", Children: true, Prefix: "DB_", Upper: true},
 	"s:*":                                 {Source: "s", Children: true},
+	"s:p?ttl=1h&role=a/b&common_name=*.x": {Source: "s", Path: "p", Role: "a/b", Parameters: "common_name=%2A.x&ttl=1h"},
+	"s:p?common_name=a+b%26ttl=9h;":       {Source: "s", Path: "p", Parameters: "common_name=a%2Bb%26ttl%3D9h%3B"},
 }
 
 var badReferences = map[string]string{
@@ -53,6 +56,11 @@ var badReferences = map[string]string{
 	"s:a?ver=1":                        `no option "ver"`,
 	"s:a?version=":                     "version=: the option is empty",
 	"s:a?version=1&version=2":          "given twice",
+	"s:a?ttl=1h&ttl=2h":                "given twice",
+	"s:a?ttl":                          "ttl=: the option is empty",
+	"s:a?TTL=1h":                       `no option "TTL"`,
+	"s:a?role=":                        "role=: the option is empty",
+	"s:a?role=a%0Ab":                   "control character",
 	"s:a?optional=yes":                 "optional=true or optional=false",
 	"s:a?case=lower":                   "case=upper",
 	"s:a/*?version=1":                  "remove version=",
@@ -79,8 +87,35 @@ func TestParseReferenceRefusesSeveralKeys(t *testing.T) {
 	}
 }
 
+func escapeAll(text string) string {
+	return "%" + strings.ReplaceAll(fmt.Sprintf("% x", text), " ", "%")
+}
+
+func TestOptionsMeanTheSameInAnyOrderAndWhenPastedBack(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var options []string
+		want := url.Values{}
+		for _, name := range rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"version", "role", "ttl", "common_name"}), 1, 4, rapid.ID).Draw(t, "names") {
+			want.Set(name, rapid.StringMatching(`[a-c#?%&=;: +é<>/*\x{a0}]{1,6}`).Draw(t, name))
+			options = append(options, name+"="+escapeAll(want.Get(name)))
+		}
+		ref, err := ParseReference("s:p?" + strings.Join(options, "&") + "#f")
+		require.NoError(t, err)
+		require.Equal(t, Reference{Source: "s", Path: "p", Field: "f", Version: want.Get("version"), Role: want.Get("role"), Parameters: ref.Parameters}, ref)
+		want.Del("version")
+		want.Del("role")
+		require.Equal(t, want.Encode(), ref.Parameters)
+
+		shuffled, err := ParseReference("s:p?" + strings.Join(rapid.Permutation(append(options, "optional=true")).Draw(t, "order"), "&") + "#other")
+		require.NoError(t, err)
+		require.Equal(t, ref.Whole(), shuffled.Whole())
+		again, err := ParseValue(ref.String())
+		require.NoError(t, err)
+		require.Equal(t, []Reference{ref}, again.References)
+	})
+}
+
 func TestAnyNameCanBeWrittenWithEscapes(t *testing.T) {
-	escapeAll := func(text string) string { return "%" + strings.ReplaceAll(fmt.Sprintf("% x", text), " ", "%") }
 	rapid.Check(t, func(t *rapid.T) {
 		name := rapid.StringMatching(`[a-z][a-z#?%&=: +é<]{0,8}`)
 		want := Reference{Source: "s", Path: name.Draw(t, "path"), Version: name.Draw(t, "version"), Field: name.Draw(t, "field")}
@@ -108,7 +143,7 @@ func FuzzReference(f *testing.F) {
 		if len(ref.String()) <= MaxReferenceLength {
 			again, err := ParseBulk(ref.String())
 			require.NoError(t, err)
-			require.Equal(t, Reference{Source: ref.Source, Path: ref.Path, Version: ref.Version, Field: ref.Field, Children: ref.Children}, again)
+			require.Equal(t, Reference{Source: ref.Source, Path: ref.Path, Version: ref.Version, Role: ref.Role, Parameters: ref.Parameters, Field: ref.Field, Children: ref.Children}, again)
 		}
 	})
 }

@@ -57,6 +57,9 @@ rules:
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  {{- if dig "requestTokens" true .Values.reconciler }}
+  - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+  {{- end }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}

@@ -153,7 +153,7 @@ func TestWebhookCanWriteOnlyItsReportsAndReadNoTenantsSecrets(t *testing.T) {
 		}
 		allowed := []string{"events", "receipts.keyferry.io", "tokenreviews.authentication.k8s.io"}
 		if namespace == harness.Release {
-			allowed = append(allowed, "leases.coordination.k8s.io")
+			allowed = append(allowed, "leases.coordination.k8s.io", "issuerecords.keyferry.io")
 		}
 		assert.ElementsMatch(t, allowed, writes, namespace)
 		assert.Equal(t, namespace == harness.Release, len(secrets) > 0, "secrets in %s", namespace)
