@@ -11,3 +11,6 @@ spec:
   access:
     - namespaces: ["*"]
       paths: ["secret/teams/{namespace}/**"]
+    - namespaces: ["*"]
+      paths: ["database/creds/{namespace}", "database/static-creds/{namespace}", "pki/issue/{namespace}", "pki/cert/ca"]
+      allow: [issue]

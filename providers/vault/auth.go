@@ -16,6 +16,13 @@ import (
 	"github.com/keyferry/keyferry/providers/internal/memo"
 )
 
+const (
+	// workloadKept bounds the use of a workload's login and mounts for reading.
+	workloadKept = 10 * time.Minute
+	// workloadTTL is what such a login is cut to, since there is one for each pod.
+	workloadTTL = 15 * time.Minute
+)
+
 // HasRoles reports whether the source's way of logging in takes a role.
 func HasRoles(settings *v1alpha1.VaultStore) bool {
 	return settings.Auth.Kubernetes != nil || settings.Auth.JWT != nil
@@ -29,7 +36,47 @@ func Audience(settings *v1alpha1.VaultStore) string {
 	return ""
 }
 
-// newLogin returns what gets a token for a role, or for the source's own identity if the role is empty.
+// keyOf names whom a request is made as, if the source can log in as that.
+func (p *provider) keyOf(request providers.Request) (string, error) {
+	isWorkload := request.Token != "" || request.ServiceAccount.Name != ""
+	switch {
+	case isWorkload && !HasRoles(p.settings):
+		return "", providers.Errorf(providers.Invalid, "the access rule has identity: workload, which needs auth.kubernetes or auth.jwt: use one of those")
+	case isWorkload && (request.Token == "" || request.Role == ""):
+		return "", providers.Errorf(providers.Invalid,
+			"the ServiceAccount %q came without a token or a role for Vault: name a role, and create the pod again", request.ServiceAccount)
+	case request.Role != "" && !HasRoles(p.settings):
+		return "", providers.Errorf(providers.Invalid,
+			"the access rule names the role %q, which needs auth.kubernetes or auth.jwt: use one of those, or remove the role", request.Role)
+	}
+	return memo.KeyOf(request), nil
+}
+
+// roleOf names, for a message, the role whose policy decides a request.
+func roleOf(request providers.Request) string {
+	switch {
+	case request.Token != "":
+		return fmt.Sprintf("the role %q of the ServiceAccount %q", request.Role, request.ServiceAccount)
+	case request.Role != "":
+		return fmt.Sprintf("keyferry's role %q", request.Role)
+	}
+	return "keyferry's role"
+}
+
+// loginToRead gets a token that reads share.
+func (p *provider) loginToRead(ctx context.Context, key string) (string, time.Time, error) {
+	token, expiry, err := p.login(ctx, key)
+	if err != nil || memo.Identity(key).Token == "" {
+		return token, expiry, err
+	}
+	if time.Until(expiry) > workloadTTL {
+		// A token that cannot be shortened still reads, and ends with its role's TTL.
+		_, _ = p.client.post(ctx, token, renewSelfPath, map[string]string{"increment": workloadTTL.String()})
+	}
+	return token, earliest(expiry, time.Now().Add(workloadKept)), nil
+}
+
+// newLogin returns what gets a token for a key of memo.KeyOf. The empty one is the source's own identity.
 // Work in the background ends when closed does.
 func (c *client) newLogin(
 	ctx context.Context, settings *v1alpha1.VaultStore, credentials providers.Credentials, tokenFile string, cluster *kube.Cluster, closed <-chan struct{},
@@ -61,8 +108,14 @@ func (c *client) newLogin(
 }
 
 func (c *client) roleLogin(mount, ownRole, tokenFile string) memo.Fetch[string] {
-	return func(ctx context.Context, role string) (string, time.Time, error) {
-		role = cmp.Or(role, ownRole)
+	return func(ctx context.Context, key string) (string, time.Time, error) {
+		caller := memo.Identity(key)
+		if jwt := string(caller.Token); jwt != "" {
+			fix := fmt.Sprintf(`that the role %q is bound to the ServiceAccount %q in the namespace %q and to the audience "vault"`,
+				caller.Role, caller.ServiceAccount.Name, caller.ServiceAccount.Namespace)
+			return c.login(ctx, mount, map[string]string{"role": caller.Role, "jwt": jwt}, jwt, fix)
+		}
+		role := cmp.Or(caller.Role, ownRole)
 		content, err := os.ReadFile(tokenFile)
 		jwt := strings.TrimSpace(string(content))
 		if err != nil || jwt == "" {
@@ -98,7 +151,7 @@ func (c *client) login(ctx context.Context, mount string, fields map[string]stri
 func (c *client) keepAlive(ctx context.Context, id string, closed <-chan struct{}) {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, memo.Timeout)
-		r, err := c.post(attempt, id, "auth/token/renew-self", map[string]string{})
+		r, err := c.post(attempt, id, renewSelfPath, map[string]string{})
 		cancel()
 		pause := memo.Pause
 		if err == nil {

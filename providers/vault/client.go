@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/vault/api"
 
@@ -48,17 +49,29 @@ func newClient(settings *v1alpha1.VaultStore) (*client, error) {
 
 // A reply is Vault's envelope around an answer or a refusal.
 type reply struct {
-	Data     json.RawMessage `json:"data"`
-	Auth     *api.SecretAuth `json:"auth"`
-	LeaseID  string          `json:"lease_id"`
-	Errors   []string        `json:"errors"`
-	Warnings []string        `json:"warnings"`
+	Data          json.RawMessage `json:"data"`
+	Auth          *api.SecretAuth `json:"auth"`
+	LeaseID       string          `json:"lease_id"`
+	LeaseDuration seconds         `json:"lease_duration"`
+	Renewable     bool            `json:"renewable"`
+	Errors        []string        `json:"errors"`
+	Warnings      []string        `json:"warnings"`
 
 	status int
 }
 
+// seconds is how Vault gives a length of time.
+type seconds int64
+
+func (s seconds) duration() time.Duration { return time.Duration(s) * time.Second }
+
 func (r reply) says(text string) bool {
 	return slices.ContainsFunc(r.Errors, func(message string) bool { return strings.Contains(message, text) })
+}
+
+// tokenIsGone tells a dead token from a denied path or address, and from a proxy's refusal.
+func (r reply) tokenIsGone() bool {
+	return r.status == http.StatusForbidden && (r.says("invalid token") || r.says("bad token"))
 }
 
 // decode reads the data of a successful reply.
@@ -78,7 +91,11 @@ func (c *client) get(ctx context.Context, token, path string, query url.Values) 
 }
 
 func (c *client) post(ctx context.Context, token, path string, fields map[string]string) (reply, error) {
-	body, err := json.Marshal(fields)
+	return postJSON(ctx, c, token, path, fields)
+}
+
+func postJSON[T any](ctx context.Context, c *client, token, path string, content T) (reply, error) {
+	body, err := json.Marshal(content)
 	if err != nil {
 		return reply{}, peer.Failure(err)
 	}
@@ -89,7 +106,8 @@ func (c *client) as(token string) *api.Logical {
 	return c.api.WithRequestCallbacks(func(request *api.Request) { request.ClientToken = token }).Logical()
 }
 
-// parse returns a reply only for Vault's own 200, 400, 403 and 404, whose meaning depends on the call.
+// parse has no error only for Vault's own 200, 400, 403 and 404, whose meaning depends on the call.
+// With any other status it still returns the reply, for the calls that expect a 204 or can explain a 500.
 func parse(response *api.Response, err error) (reply, error) {
 	if response == nil {
 		return reply{}, cmp.Or(peer.Failure(err), peer.Garbled())
@@ -108,5 +126,5 @@ func parse(response *api.Response, err error) (reply, error) {
 	case fromVault && slices.Contains([]int{http.StatusOK, http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound}, r.status):
 		return r, nil
 	}
-	return reply{}, peer.Status(r.status, response.Header)
+	return r, peer.Status(r.status, response.Header)
 }

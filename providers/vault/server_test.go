@@ -101,14 +101,19 @@ func (v *realVault) addRole(t *testing.T, name, policy, ttl string) {
 // issueJWT replaces the token file, as the kubelet does.
 func (v *realVault) issueJWT(t *testing.T, audience string) {
 	t.Helper()
+	require.NoError(t, os.WriteFile(v.tokenFile, []byte(v.signJWT(t, "keyferry", "keyferry-webhook", audience)), 0o600))
+}
+
+func (v *realVault) signJWT(t *testing.T, namespace, name, audience string) string {
+	t.Helper()
 	encode := base64.RawURLEncoding.EncodeToString
-	claims := fmt.Sprintf(`{"sub":"system:serviceaccount:keyferry:keyferry-webhook","aud":[%q],"nbf":1,"exp":%d,
-		"kubernetes.io":{"namespace":"keyferry","serviceaccount":{"name":"keyferry-webhook","uid":"1"}}}`, audience, time.Now().Add(time.Hour).Unix())
+	claims := fmt.Sprintf(`{"sub":"system:serviceaccount:%s:%s","aud":[%q],"nbf":1,"exp":%d,
+		"kubernetes.io":{"namespace":%[1]q,"serviceaccount":{"name":%[2]q,"uid":"1"}}}`, namespace, name, audience, time.Now().Add(time.Hour).Unix())
 	signed := encode([]byte(`{"alg":"RS256"}`)) + "." + encode([]byte(claims))
 	digest := sha256.Sum256([]byte(signed))
 	signature, err := v.signer.Sign(rand.Reader, digest[:], crypto.SHA256)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(v.tokenFile, []byte(signed+"."+encode(signature)), 0o600))
+	return signed + "." + encode(signature)
 }
 
 func (v *realVault) revokeLogins(t *testing.T) {

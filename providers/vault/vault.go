@@ -1,4 +1,4 @@
-// Package vault reads the KV mounts of HashiCorp Vault and OpenBao.
+// Package vault reads the KV mounts of HashiCorp Vault and OpenBao, and calls the other engines that package engine lists.
 package vault
 
 import (
@@ -21,11 +21,14 @@ import (
 var versionPattern = regexp.MustCompile(`^[1-9][0-9]{0,8}$`)
 
 type provider struct {
+	settings *v1alpha1.VaultStore
 	client   *client
-	tokens   *memo.Cache[string]
-	mounts   *memo.Cache[*mountTable]
-	hasRoles bool
-	stop     func()
+	// login asks Vault each time. tokens and mounts are what reads share, by the keys of memo.KeyOf.
+	login   memo.Fetch[string]
+	tokens  *memo.Cache[string]
+	mounts  *memo.Cache[*mountTable]
+	overdue overdueRotations
+	stop    func()
 }
 
 // New returns a provider for one Vault. tokenFile is read at each kubernetes or jwt login.
@@ -42,16 +45,19 @@ func New(
 	if err != nil {
 		return nil, err
 	}
-	p := &provider{client: c, tokens: memo.New(login), hasRoles: HasRoles(settings), stop: sync.OnceFunc(func() { close(closed) })}
-	p.mounts = memo.New(p.listMounts)
+	p := &provider{settings: settings, client: c, login: login, stop: sync.OnceFunc(func() { close(closed) })}
+	p.tokens, p.mounts = memo.New(p.loginToRead), memo.New(p.listMounts)
 	return p, nil
 }
 
 func (p *provider) Read(ctx context.Context, request providers.Request) (providers.Secret, error) {
+	if request.Engine {
+		return p.readEngine(ctx, request)
+	}
 	if request.Version != "" && !versionPattern.MatchString(request.Version) {
 		return providers.Secret{}, providers.Errorf(providers.Invalid, "%q is not a Vault version: use a number from 1 up", request.Version)
 	}
-	r, m, err := p.call(ctx, request, readRoute)
+	r, m, err := p.call(ctx, request, p.getKV(request, readRoute))
 	if err != nil {
 		return providers.Secret{}, err
 	}
@@ -78,7 +84,7 @@ func (p *provider) List(ctx context.Context, request providers.Request) ([]strin
 	if request.Path == "" {
 		return nil, providers.Errorf(providers.Invalid, "the top of Vault holds mounts, not secrets: start the path with a mount, as in secret/*")
 	}
-	r, _, err := p.call(ctx, request, listRoute)
+	r, _, err := p.call(ctx, request, p.getKV(request, listRoute))
 	if err != nil {
 		return nil, err
 	}
@@ -126,26 +132,29 @@ func listRoute(request providers.Request, m mount, name string) (string, url.Val
 	return request.Path, url.Values{"list": {"true"}}, nil
 }
 
-// call returns Vault's 200 or its plain 404. A refusal may only mean that the token has died or the
-// mounts have changed, so it looks at both again, and repeats the request if either has.
-func (p *provider) call(ctx context.Context, request providers.Request, to route) (reply, mount, error) {
-	if request.Role != "" && !p.hasRoles {
-		return reply{}, mount{}, providers.Errorf(providers.Invalid,
-			"the access rule names the role %q, which needs auth.kubernetes or auth.jwt: use one of those, or remove the role", request.Role)
-	}
-	first, err := p.session(ctx, request.Role, time.Now().Add(-mountsMaxAge))
+// An attempt makes a request that is safe to repeat, in the mount that holds its path.
+type attempt func(ctx context.Context, token string, m mount) (reply, error)
+
+// call makes an attempt. A refusal may only mean that the token has died or the
+// mounts have changed, so it looks at both again, and repeats the attempt if either has.
+func (p *provider) call(ctx context.Context, request providers.Request, try attempt) (reply, mount, error) {
+	key, err := p.keyOf(request)
 	if err != nil {
 		return reply{}, mount{}, err
 	}
-	r, m, refusal := p.attempt(ctx, first, request, to)
+	first, err := p.session(ctx, key, time.Now().Add(-mountsMaxAge))
+	if err != nil {
+		return reply{}, mount{}, err
+	}
+	r, m, refusal := first.run(ctx, request, try)
 	if refusal == nil || providers.ClassOf(refusal).IsOutage() {
 		return r, m, refusal
 	}
-	tokenDied := r.status == http.StatusForbidden && r.says("invalid token")
+	tokenDied := r.tokenIsGone()
 	if tokenDied {
-		p.tokens.Drop(request.Role, first.token)
+		p.tokens.Drop(key, first.token)
 	}
-	second, err := p.session(ctx, request.Role, time.Now())
+	second, err := p.session(ctx, key, time.Now())
 	if err != nil {
 		// An outage must not hide a refusal, or the last good value would be served in spite of it.
 		if providers.ClassOf(err).IsOutage() && !tokenDied {
@@ -153,8 +162,8 @@ func (p *provider) call(ctx context.Context, request providers.Request, to route
 		}
 		return reply{}, m, err
 	}
-	if now, _ := second.mounts.find(request.Path); second.token != first.token || now != m {
-		return p.attempt(ctx, second, request, to)
+	if now, _ := second.mounts.find(request); second.token != first.token || now != m {
+		return second.run(ctx, request, try)
 	}
 	return reply{}, m, refusal
 }
@@ -167,46 +176,51 @@ type session struct {
 
 // session has mounts that were listed after since, unless Vault throttles that.
 // Any tenant's refused reads can use up such a quota, so it must not stop the reads of the others.
-func (p *provider) session(ctx context.Context, role string, since time.Time) (session, error) {
-	mounts, err := p.mounts.Get(ctx, role)
+func (p *provider) session(ctx context.Context, key string, since time.Time) (session, error) {
+	mounts, err := p.mounts.Get(ctx, key)
 	if err == nil && mounts.listedAt.Before(since) {
-		if fresh, failure := p.mounts.Fresh(ctx, role); providers.ClassOf(failure) != providers.Throttled {
+		if fresh, failure := p.mounts.Fresh(ctx, key); providers.ClassOf(failure) != providers.Throttled {
 			mounts, err = fresh, failure
 		}
 	}
 	if err != nil {
 		return session{}, peer.Failure(err)
 	}
-	token, err := p.tokens.Get(ctx, role)
+	token, err := p.tokens.Get(ctx, key)
 	return session{token, mounts}, peer.Failure(err)
 }
 
-func (p *provider) attempt(ctx context.Context, s session, request providers.Request, to route) (reply, mount, error) {
-	m, err := s.mounts.find(request.Path)
+func (s session) run(ctx context.Context, request providers.Request, try attempt) (reply, mount, error) {
+	m, err := s.mounts.find(request)
 	if err != nil {
 		return reply{}, m, err
 	}
-	name := strings.TrimSuffix(strings.TrimPrefix(request.Path+"/", m.path), "/")
-	path, query, err := to(request, m, name)
-	if err != nil {
-		return reply{}, m, err
-	}
-	r, err := p.client.get(ctx, s.token, path, query)
-	switch {
-	case err != nil:
-		return r, m, err
-	case r.LeaseID != "":
-		return r, m, notKV(request.Path)
-	case r.status == http.StatusForbidden:
-		capability := "read"
-		if query.Has("list") {
-			capability = "list"
+	r, err := try(ctx, s.token, m)
+	return r, m, err
+}
+
+// getKV gives Vault's 200 or its plain 404.
+func (p *provider) getKV(request providers.Request, to route) attempt {
+	return func(ctx context.Context, token string, m mount) (reply, error) {
+		path, query, err := to(request, m, m.rest(request.Path))
+		if err != nil {
+			return reply{}, err
 		}
-		return r, m, providers.Errorf(providers.Denied, "Vault's policy denies %q: allow keyferry's role to %s %q", request.Path, capability, path)
-	case r.status == http.StatusBadRequest, r.status == http.StatusNotFound && len(r.Errors)+len(r.Warnings) > 0:
-		return r, m, providers.Errorf(providers.Invalid, "Vault does not take %q as a path in a KV mount: check it with `vault kv get`", request.Path)
+		r, err := p.client.get(ctx, token, path, query)
+		switch {
+		case err != nil:
+			return r, err
+		case r.status == http.StatusForbidden:
+			capability := "read"
+			if query.Has("list") {
+				capability = "list"
+			}
+			return r, providers.Errorf(providers.Denied, "Vault's policy denies %q: allow %s to %s %q", request.Path, roleOf(request), capability, path)
+		case r.LeaseID != "", r.status == http.StatusBadRequest, r.status == http.StatusNotFound && len(r.Errors)+len(r.Warnings) > 0:
+			return r, providers.Errorf(providers.Invalid, "Vault does not take %q as a path in a KV mount: check it with `vault kv get`", request.Path)
+		}
+		return r, nil
 	}
-	return r, m, nil
 }
 
 func notFound(request providers.Request, m mount, r reply) error {
