@@ -49,6 +49,15 @@ func TestASyncedSecretIsJudgedWithItsServiceAccount(t *testing.T) {
 	}
 }
 
+func TestTheLimitOnLeasesIsAPositiveNumber(t *testing.T) {
+	assert.Empty(t, findingsIn(t, workloadSource+"  maxLeasesPerNamespace: 10"))
+	for text, want := range map[string]string{"0": "at least 1", `"10"`: "whole number", "1.5": "whole number", "3000000000": "too large"} {
+		findings := findingsIn(t, workloadSource+"  maxLeasesPerNamespace: "+text)
+		require.Len(t, findings, 1, text)
+		assert.Contains(t, findings[0].Message, want)
+	}
+}
+
 func TestAPodIsShownWithItsTokenForTheStore(t *testing.T) {
 	objects, unread, err := manifest.Read([]string{"-"}, strings.NewReader(workloadSource+
 		`--- {kind: Pod, metadata: {name: a, annotations: {keyferry.io/env-from: "vault:own/db"}}, spec: {containers: [{name: app, image: busybox}]}}`))

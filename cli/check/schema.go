@@ -3,8 +3,10 @@ package check
 import (
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +28,8 @@ type schema struct {
 	Required             []string           `json:"required"`
 	Enum                 []string           `json:"enum"`
 	Pattern              *regexp.Regexp     `json:"pattern"`
+	Format               string             `json:"format"`
+	Minimum              *int64             `json:"minimum"`
 	MinLength            int                `json:"minLength"`
 	MaxLength            int                `json:"maxLength"`
 	MinItems             int                `json:"minItems"`
@@ -106,6 +110,8 @@ func (s *schema) mismatch(node manifest.Node) string {
 		return outOfRange(len(node.Content), s.MinItems, s.MaxItems, "entries")
 	case "string":
 		return s.mismatchOfText(node)
+	case "integer":
+		return s.mismatchOfNumber(node)
 	default:
 		return ""
 	}
@@ -123,6 +129,20 @@ func (s *schema) mismatchOfText(node manifest.Node) string {
 		return "it is not in the right form: make it match " + s.Pattern.String()
 	default:
 		return outOfRange(utf8.RuneCountInString(node.Value), s.MinLength, s.MaxLength, "characters")
+	}
+}
+
+func (s *schema) mismatchOfNumber(node manifest.Node) string {
+	number, err := strconv.ParseInt(string(node.JSON()), 10, 64)
+	switch {
+	case err != nil:
+		return "this must be a whole number: write digits, without quotes"
+	case s.Format == "int32" && number > math.MaxInt32:
+		return fmt.Sprintf("it is too large: write at most %d", math.MaxInt32)
+	case s.Minimum != nil && number < *s.Minimum:
+		return fmt.Sprintf("it is too small: write at least %d, or remove it", *s.Minimum)
+	default:
+		return ""
 	}
 }
 
