@@ -58,6 +58,21 @@ func TestTheLimitOnLeasesIsAPositiveNumber(t *testing.T) {
 	}
 }
 
+func TestASourceWithNoIdentityOfItsOwnIsJudgedAsTheAPIServerWould(t *testing.T) {
+	for spec, accepted := range map[string]bool{
+		"awsSecretsManager: {region: eu-west-1, auth: {none: true}}":                                                      true,
+		"awsSecretsManager: {region: eu-west-1, auth: {none: false, secretRef: {name: a}}}":                               true,
+		"awsSecretsManager: {region: eu-west-1, auth: {none: true, secretRef: {name: a}}}":                                false,
+		`awsSecretsManager: {region: eu-west-1, auth: {none: "true"}}`:                                                    false,
+		"gcp: {project: my-project, auth: {none: true}}":                                                                  false,
+		"awsSecretsManager: {region: eu-west-1}, access: [{namespaces: [a], paths: [a], roles: [a], identity: workload}]": true,
+		"awsSecretsManager: {region: eu-west-1}, access: [{namespaces: [a], paths: [a], roles: [a], identity: keyferry}]": false,
+	} {
+		findings := findingsIn(t, "{apiVersion: keyferry.io/v1alpha1, kind: SecretSource, metadata: {name: a}, spec: {"+spec+"}}")
+		assert.Equal(t, accepted, len(findings) == 0, "%s: %v", spec, findings)
+	}
+}
+
 func TestAPodIsShownWithItsTokenForTheStore(t *testing.T) {
 	objects, unread, err := manifest.Read([]string{"-"}, strings.NewReader(workloadSource+
 		`--- {kind: Pod, metadata: {name: a, annotations: {keyferry.io/env-from: "vault:own/db"}}, spec: {containers: [{name: app, image: busybox}]}}`))

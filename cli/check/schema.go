@@ -112,6 +112,11 @@ func (s *schema) mismatch(node manifest.Node) string {
 		return s.mismatchOfText(node)
 	case "integer":
 		return s.mismatchOfNumber(node)
+	case "boolean":
+		if text := string(node.JSON()); text != "true" && text != "false" {
+			return "this must be true or false, without quotes"
+		}
+		return ""
 	default:
 		return ""
 	}
@@ -163,7 +168,7 @@ func outOfRange(size, least, most int, unit string) string {
 // Its holds is nil for those that recipe.Parse repeats.
 type celRule struct {
 	text  string
-	holds func(manifest.Node) bool
+	holds condition
 }
 
 func (r *celRule) UnmarshalText(text []byte) error {
@@ -188,10 +193,8 @@ func (r *celRule) UnmarshalText(text []byte) error {
 		r.holds = func(node manifest.Node) bool { return strings.Contains(node.Value, argument) }
 	case strings.HasSuffix(r.text, ".exists_one(set, set)"):
 		r.holds = func(node manifest.Node) bool { return count(node) == 1 }
-	case strings.HasPrefix(r.text, "has(") && !strings.Contains(r.text, "&&"):
-		r.holds = func(node manifest.Node) bool { return count(node) > 0 }
-	case strings.HasPrefix(r.text, "!has("):
-		r.holds = func(node manifest.Node) bool { return !node.Get(fields[0]).Exists() || count(node) == len(fields) }
+	default:
+		r.holds = parseCondition(r.text)
 	}
 	return nil
 }
