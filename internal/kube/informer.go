@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -102,9 +104,10 @@ func (i *Informer[T]) OnChange(handle func(before, after T)) {
 func (i *Informer[T]) Follow(ctx context.Context, handle func(Change[T])) {
 	if registration := i.register(handle); registration != nil {
 		context.AfterFunc(ctx, func() { _ = i.informer.RemoveEventHandler(registration) })
-		if !i.source.absent() {
-			cache.WaitFor(ctx, "", registration.HasSyncedChecker())
-		}
+		// While the API server is away, it is not known whether the kind is absent.
+		_ = wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+			return registration.HasSynced() || i.source.absent(), nil
+		})
 	}
 }
 
