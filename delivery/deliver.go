@@ -10,6 +10,7 @@ import (
 	"github.com/keyferry/keyferry/delivery/payload"
 	"github.com/keyferry/keyferry/internal/audit"
 	"github.com/keyferry/keyferry/resolve"
+	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 // shareWindow bounds the age of a read that is shared with a pod which is slow to start, or runs its agent again.
@@ -42,6 +43,18 @@ func (s *Server) deliver(ctx context.Context, c *call) (*wire.Payload, error) {
 	}
 	defer snapshot.Close()
 	c.line.References = snapshot.Audit()
+	if len(snapshot.Grants()) > 0 {
+		// Nothing is issued for a pod that could not start anyway.
+		if err := s.limits.inTurn(ctx, c.pod.Namespace, func() error {
+			_, err := plan.Build(snapshot.Outline())
+			return err
+		}); err != nil {
+			return nil, err
+		}
+		if err := s.fill(ctx, c, snapshot, func(expr.Reference) bool { return true }); err != nil {
+			return nil, err
+		}
+	}
 	var answer *wire.Payload
 	if err := s.limits.inTurn(ctx, c.pod.Namespace, func() (err error) {
 		answer, err = s.build(c.pod, plan, snapshot)
@@ -71,12 +84,12 @@ func (s *Server) build(caller *pod, plan *payload.Plan, snapshot *resolve.Snapsh
 	if err != nil {
 		return nil, err
 	}
-	reloadable, err := plan.Reloadable().Build(snapshot)
+	reloadable, err := plan.Reloadable().Receipt(key, uid, snapshot)
 	if err != nil {
 		return nil, err
 	}
 	return &wire.Payload{
 		Containers: containers, FileMode: plan.FileMode,
-		Receipt: receipt.String(), FilesDigest: payload.Digest(key, uid, reloadable),
+		Receipt: receipt.String(), FilesDigest: reloadable.Digest,
 	}, nil
 }

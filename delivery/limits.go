@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/keyferry/keyferry/agent/wire"
+	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/resolve"
 )
@@ -39,7 +39,7 @@ var (
 
 // limits keep one caller, pod or namespace from spending what all share.
 type limits struct {
-	reviews, reviewsPerAddress, perPod, perLauncher *semaphores
+	reviews, reviewsPerAddress, perPod, perLauncher semaphores
 	// A payload is in memory before it can be charged for, so few are built at once. A namespace gets some of those turns.
 	builds turns
 	// So are an image's documents. It takes eight namespaces with slow registries to hold up another.
@@ -79,7 +79,7 @@ func (l *limits) inTurn(ctx context.Context, namespace string, build func() erro
 }
 
 // turns let a few work at once, and fewer of one namespace.
-type turns struct{ all, perNamespace *semaphores }
+type turns struct{ all, perNamespace semaphores }
 
 func newTurns(all, perNamespace int) turns {
 	return turns{newSemaphores(all, math.MaxInt32), newSemaphores(perNamespace, 4096)}
@@ -112,56 +112,18 @@ func encodedSize(payload *wire.Payload) (size int) {
 	return 4 * size
 }
 
-// semaphores let a few holders of each key work at once, and a bounded number wait.
-type semaphores struct {
-	atOnce, waiting int
-	mu              sync.Mutex
-	queues          map[string]*queue
+// semaphores refuse whoever would wait too long.
+type semaphores struct{ slots *fair.Semaphores }
+
+func newSemaphores(atOnce, waiting int) semaphores {
+	return semaphores{fair.NewSemaphores(atOnce, waiting)}
 }
 
-type queue struct {
-	slots   chan struct{}
-	members int
-}
-
-func newSemaphores(atOnce, waiting int) *semaphores {
-	return &semaphores{atOnce: atOnce, waiting: waiting, queues: map[string]*queue{}}
-}
-
-func (s *semaphores) take(ctx context.Context, key string) (leave func(), err error) {
-	line := s.join(key)
-	if line == nil {
+func (s semaphores) take(ctx context.Context, key string) (leave func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, slotTimeout)
+	defer cancel()
+	if leave, err = s.slots.Take(ctx, key); err != nil {
 		return nil, errBusy
 	}
-	select {
-	case line.slots <- struct{}{}:
-		return func() { <-line.slots; s.quit(key, line) }, nil
-	case <-ctx.Done():
-	case <-time.After(slotTimeout):
-	}
-	s.quit(key, line)
-	return nil, errBusy
-}
-
-func (s *semaphores) join(key string) *queue {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	line := s.queues[key]
-	if line == nil {
-		line = &queue{slots: make(chan struct{}, s.atOnce)}
-		s.queues[key] = line
-	}
-	if line.members == s.atOnce+s.waiting {
-		return nil
-	}
-	line.members++
-	return line
-}
-
-func (s *semaphores) quit(key string, line *queue) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if line.members--; line.members == 0 {
-		delete(s.queues, key)
-	}
+	return leave, nil
 }

@@ -41,7 +41,6 @@ func TestSemaphoresBoundThoseWhoWorkAndThoseWhoWait(t *testing.T) {
 		leave()
 		(<-served)()
 		leaveOther()
-		assert.Empty(t, line.queues)
 	})
 }
 
@@ -59,7 +58,6 @@ func TestAWaitForATurnEnds(t *testing.T) {
 			assert.Equal(t, waited, time.Since(began))
 		}
 		leave()
-		assert.Empty(t, line.queues)
 	})
 }
 

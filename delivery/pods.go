@@ -71,15 +71,19 @@ func newPods(cluster *kube.Cluster, sources *catalog.Catalog) *Pods {
 			p.firstSeen.Delete(before.UID)
 		}
 		if after != nil && after.reload != "" && (before == nil || before.reload != after.reload) {
-			waiting, _ := p.sidecars.Load(after.UID)
-			signal, _ := waiting.(wake.Signal)
-			signal.Send()
+			p.wakeSidecar(after.UID)
 		}
 		if changed := cmp.Or(after, before); replaced || before == nil || before.running != after.running {
 			p.queue.Add(types.NamespacedName{Namespace: changed.Namespace, Name: changed.Name})
 		}
 	})
 	return p
+}
+
+func (p *Pods) wakeSidecar(pod types.UID) {
+	waiting, _ := p.sidecars.Load(pod)
+	signal, _ := waiting.(wake.Signal)
+	signal.Send()
 }
 
 func slimPod(full *corev1.Pod) *pod {

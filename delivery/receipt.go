@@ -42,7 +42,8 @@ func (s *Server) findSidecar(ctx context.Context, c *call, notifies bool) (*side
 	return found, nil
 }
 
-const maxDigestLength = 64
+// maxDigestLength has room for the IDs of resolve.MaxIssued values.
+const maxDigestLength = 320
 
 func digestIn(receipt string) string {
 	parsed, _ := payload.ParseReceipt(receipt)

@@ -15,7 +15,9 @@ import (
 	"github.com/keyferry/keyferry/delivery/payload"
 	"github.com/keyferry/keyferry/internal/kube"
 	"github.com/keyferry/keyferry/internal/wake"
+	"github.com/keyferry/keyferry/leases"
 	"github.com/keyferry/keyferry/resolve"
+	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 const (
@@ -26,6 +28,8 @@ const (
 	failureWait = time.Minute
 	// unattended is how long the reconciler must have been gone for sidecars to reload without it.
 	unattended = 10 * time.Minute
+	// issueRetry is how often a value that is due is asked for.
+	issueRetry = time.Second
 )
 
 var errNotNotified = errors.New("the sidecar could not put its new files in place or notify the program, and tries again: see its log")
@@ -39,6 +43,9 @@ type reload struct {
 	// notBefore is from when the reads must date. allowed is the last digest that they were made again for.
 	notBefore time.Time
 	allowed   string
+	// replaces tells which issued values a reload can replace, and next is when time alone may bring new files.
+	replaces func(expr.Reference) bool
+	next     time.Time
 }
 
 // reload answers a sidecar once its files differ from those that it has, and it may take them.
@@ -47,7 +54,7 @@ func (s *Server) reload(ctx context.Context, c *call) (*wire.Payload, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reload{Server: s, call: c, plan: plan.Reloadable()}
+	r := &reload{Server: s, call: c, plan: plan.Reloadable(), replaces: plan.Replaceable(c.pod.injection.OneOff)}
 	if r.sidecar, err = s.findSidecar(ctx, c, plan.Notify != ""); err != nil {
 		return nil, err
 	}
@@ -71,8 +78,14 @@ func (s *Server) reload(ctx context.Context, c *call) (*wire.Payload, error) {
 			s.report(c, failure)
 			reported, failed = failure.Error(), time.After(wait.Jitter(failureWait, 0.25))
 		}
+		var due <-chan time.Time
+		if !r.next.IsZero() {
+			due = time.After(time.Until(r.next))
+		}
 		select {
 		case <-changed:
+			continue
+		case <-due:
 			continue
 		case <-timeout:
 		case <-failed:
@@ -86,6 +99,7 @@ func (s *Server) reload(ctx context.Context, c *call) (*wire.Payload, error) {
 // look returns the files to send, if there are any. A failure to have the present ones is no reason to end the wait.
 func (r *reload) look(ctx context.Context, watch *resolve.Watch, again wake.Signal) (answer *wire.Payload, failure, err error) {
 	c := r.call
+	r.next = time.Time{}
 	need, err := r.need(c.pod, r.plan)
 	if err != nil {
 		return nil, nil, err
@@ -104,27 +118,46 @@ func (r *reload) look(ctx context.Context, watch *resolve.Watch, again wake.Sign
 	}); err != nil {
 		return nil, nil, err
 	}
+	sum := present.Digest
+	heldSum, held := payload.SplitDigest(r.sidecar.digest)
+	if heldSum == sum && failure == nil {
+		present.Digest = r.sidecar.digest
+	}
 	if err := r.sidecar.confirm(ctx, present); err != nil {
 		return nil, nil, err
 	}
-	pod := cmp.Or(r.informer.Get(c.pod.Namespace, c.pod.Name), c.pod)
-	switch differs := present.Digest != r.sidecar.digest; {
-	case pod.reload != r.allowed && !slices.Contains([]string{"", present.Digest, r.sidecar.digest}, pod.reload):
-		r.allowed, r.notBefore = pod.reload, time.Now() // The reconciler has read something newer.
+	schedule, err := r.schedule(ctx, snapshot, held)
+	if err != nil {
+		return nil, nil, err
+	}
+	now, pod := time.Now(), cmp.Or(r.informer.Get(c.pod.Namespace, c.pod.Name), c.pod)
+	if r.next = schedule.Due; leases.HasCome(schedule.Due, now) {
+		r.next = schedule.Urgent
+	}
+	if leases.HasCome(r.next, now) {
+		r.next = time.Time{}
+	}
+	switch {
+	case pod.reload != r.allowed && !slices.Contains([]string{"", sum, heldSum}, pod.reload):
+		r.allowed, r.notBefore = pod.reload, now // The reconciler has read something newer.
 		again.Send()
-	case failure != nil || !differs:
+	case failure != nil || sum == heldSum && !leases.HasCome(schedule.Due, now):
 	case r.notBefore.IsZero() && snapshot.Oldest().Before(c.arrived):
 		r.notBefore = c.arrived // The pod's files may be from a later read by another replica. They must never go back.
 		again.Send()
-	case r.mayTake(ctx, pod, present.Digest):
-		answer, err = r.send(ctx, snapshot, present)
+	// Files that a hold keeps back go with an issued value that is about to end. Without them the pod would fail anyway.
+	case sum == heldSum || len(held) > 0 && leases.HasCome(schedule.Urgent, now) || r.mayTake(ctx, pod, sum):
+		r.next = now.Add(wait.Jitter(issueRetry, 1))
+		if failure = r.fill(ctx, c, snapshot, r.replaces); failure == nil {
+			answer, err = r.send(ctx, snapshot)
+		}
 	}
 	return answer, failure, err
 }
 
 // mayTake keeps a value that has not passed its trial from a sidecar that has never been given it.
-func (r *reload) mayTake(ctx context.Context, pod *pod, digest string) bool {
-	if digest == pod.reload || digest == digestIn(r.sidecar.receipt.Sent) {
+func (r *reload) mayTake(ctx context.Context, pod *pod, sum string) bool {
+	if sent, _ := payload.SplitDigest(digestIn(r.sidecar.receipt.Sent)); sum == pod.reload || sum == sent {
 		return true
 	}
 	ctx, cancel := kube.WithTimeout(ctx)
@@ -134,17 +167,20 @@ func (r *reload) mayTake(ctx context.Context, pod *pod, digest string) bool {
 	return client.IgnoreNotFound(err) == nil && time.Since(beat.Time.Time) > unattended && !pod.held
 }
 
-// send records the files first, since from then on the pod may have either.
-func (r *reload) send(ctx context.Context, snapshot *resolve.Snapshot, present payload.Receipt) (*wire.Payload, error) {
+// send records the files first, since from then on the pod may have either. It sends none that the sidecar has.
+func (r *reload) send(ctx context.Context, snapshot *resolve.Snapshot) (answer *wire.Payload, err error) {
+	var present payload.Receipt
+	var containers []wire.Container
+	if err := r.limits.inTurn(ctx, r.call.pod.Namespace, func() (err error) {
+		if present, err = r.plan.Receipt(r.digestKey(), string(r.call.pod.UID), snapshot); err == nil {
+			containers, err = r.plan.Build(snapshot)
+		}
+		return err
+	}); err != nil || present.Digest == r.sidecar.digest {
+		return answer, err
+	}
 	if err := r.sidecar.record(ctx, r.sidecar.receipt.Files, present.String()); err != nil {
 		return nil, err
 	}
-	answer := &wire.Payload{FileMode: r.plan.FileMode, FilesDigest: present.Digest, Notify: r.plan.Notify}
-	if err := r.limits.inTurn(ctx, r.call.pod.Namespace, func() (err error) {
-		answer.Containers, err = r.plan.Build(snapshot)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return answer, nil
+	return &wire.Payload{Containers: containers, FileMode: r.plan.FileMode, FilesDigest: present.Digest, Notify: r.plan.Notify}, nil
 }

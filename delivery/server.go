@@ -2,6 +2,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -14,11 +15,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyferry/keyferry/agent/wire"
+	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/delivery/imagecmd"
 	"github.com/keyferry/keyferry/internal/audit"
 	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/internal/health"
 	"github.com/keyferry/keyferry/internal/kube"
+	"github.com/keyferry/keyferry/leases"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/resolve/catalog"
 	"github.com/keyferry/keyferry/resolve/digest"
@@ -42,6 +45,7 @@ type Server struct {
 	audit     *audit.Log
 	limits    *limits
 	loans     loans
+	ledger    *leases.Ledger
 	// draining ends the waits of reload sidecars, which then ask another replica.
 	draining chan struct{}
 }
@@ -51,10 +55,15 @@ func NewServer(cluster *kube.Cluster, sources *catalog.Catalog, images *imagecmd
 	s := &Server{
 		Pods: newPods(cluster, sources), cluster: cluster, catalog: sources, images: images,
 		digestKey: digestKey, audit: log, limits: newLimits(), draining: make(chan struct{}),
+		ledger: leases.NewLedger(cluster, sources.Resolver, digestKey, log),
 	}
+	s.ledger.OnChange(func(before, after *v1alpha1.IssueRecord) { s.wakeSidecar(cmp.Or(after, before).Holder.UID) })
 	sources.ServesPods, sources.Tokens = true, s.loans.token
 	return s
 }
+
+// Caches are those that must be running.
+func (s *Server) Caches() kube.Caches { return kube.Caches{s.Pods, s.ledger} }
 
 // Serve answers on listener until ctx ends. It must come from fair.Listen.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) error {

@@ -1,4 +1,4 @@
-// Package reconciler puts together what runs under the leader's lease: source checks, Secret sync and rollouts.
+// Package reconciler puts together what runs under the leader's lease: source checks, Secret sync, rollouts and the upkeep of issued values.
 package reconciler
 
 import (
@@ -9,7 +9,9 @@ import (
 	"github.com/keyferry/keyferry/certs"
 	"github.com/keyferry/keyferry/internal/kube"
 	"github.com/keyferry/keyferry/internal/wake"
+	"github.com/keyferry/keyferry/leases"
 	"github.com/keyferry/keyferry/reconciler/heartbeat"
+	"github.com/keyferry/keyferry/reconciler/keeper"
 	"github.com/keyferry/keyferry/reconciler/leader"
 	"github.com/keyferry/keyferry/reconciler/rollout"
 	"github.com/keyferry/keyferry/reconciler/secretsync"
@@ -31,12 +33,16 @@ type Reconciler struct {
 
 // New must be called before the process's catalog and the material run.
 func New(process work.Process, material *certs.Material, settings *rollout.Settings) *Reconciler {
-	r := &Reconciler{process: process, settings: settings, material: material, materialChanged: wake.New(), workloads: rollout.NewInformers(process.Cluster)}
-	r.secrets = secretsync.NewInformers(process.Cluster, process.Catalog, func() digest.Key {
+	digestKey := func() digest.Key {
 		key, _ := material.DigestKey() // Without it, no Secret counts as intact.
 		return key
-	})
-	r.Caches = kube.Caches{r.secrets, r.workloads}
+	}
+	process.Ledger = leases.NewLedger(process.Cluster, process.Catalog.Resolver, digestKey, process.Audit)
+	r := &Reconciler{
+		process: process, settings: settings, material: material, materialChanged: wake.New(),
+		workloads: rollout.NewInformers(process.Cluster), secrets: secretsync.NewInformers(process.Cluster, process.Catalog, digestKey),
+	}
+	r.Caches = kube.Caches{r.secrets, r.workloads, process.Ledger}
 	material.OnChange(r.materialChanged.Send)
 	return r
 }
@@ -72,13 +78,19 @@ func (r *Reconciler) start(ctx context.Context, term *work.Term) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		syncer := secretsync.New(term, r.secrets)
+		started := term.Watchdog.Begin("the start of a term")
+		syncer := secretsync.New(ctx, term, r.secrets)
 		roller := rollout.New(ctx, term, r.settings, r.workloads, syncer)
 		syncer.Start(ctx)
+		leaseKeeper := keeper.New(ctx, term, roller)
+		started()
 		secrets, statuses := syncer.Queues()
 		synced := func() error { return errors.Join(term.Catalog.Synced(), r.Synced(), roller.Synced()) }
-		beat := &heartbeat.Writer{Term: term, Synced: synced, Queues: []work.Queue{secrets, statuses, roller.Queue()}}
-		work.RunAll(ctx, sources.New(term).Run, syncer.Run, roller.Run, beat.Run)
+		beat := &heartbeat.Writer{
+			Term: term, Synced: synced, Readers: []heartbeat.Reader{term.Catalog, leaseKeeper},
+			Queues: []work.Queue{leaseKeeper.Queue(), secrets, statuses, roller.Queue()},
+		}
+		work.RunAll(ctx, sources.New(term).Run, syncer.Run, roller.Run, leaseKeeper.Run, beat.Run)
 	}()
 	return func() {
 		defer term.Watchdog.Begin("the end of a term")()

@@ -22,6 +22,7 @@ type Snapshot struct {
 	reads     []*Read
 	byID      map[expr.Reference]*Read
 	overflow  bool
+	issued    int
 	evaluator expr.Evaluator
 
 	// size is that of the readings, which it keeps in memory even if the cache lets them go.
@@ -40,6 +41,9 @@ type Read struct {
 	*reading
 	document *expr.Document
 	entry    *entry
+	source   *source
+	// filled is set once an issued value has been put in.
+	filled bool
 	// refused is set when no source allows the read.
 	refused bool
 }
@@ -135,6 +139,9 @@ func (s *Snapshot) read(ref expr.Reference) (*Read, error) {
 
 func (s *Snapshot) lookup(ref expr.Reference) (document *expr.Document, err error) {
 	read, err := s.read(ref)
+	if err == nil && read.secret.Issued && !read.filled {
+		err = errNotIssued
+	}
 	if err == nil {
 		if read.document == nil {
 			read.document = s.evaluator.Open(read.secret)

@@ -140,6 +140,11 @@ func (w *Watch) load(need Need, ref expr.Reference, snapshot *Snapshot) *reading
 			break
 		}
 	}
+	if read.source = source; read.reading != nil && read.secret.Issued {
+		if snapshot.issued++; snapshot.issued > MaxIssued {
+			read.reading = &reading{err: fmt.Errorf("one pod or Secret may have at most %d issued values: split it", MaxIssued)}
+		}
+	}
 	if read.entry = source.connection.entries[read.key]; read.entry != nil {
 		snapshot.size += read.entry.size
 	}

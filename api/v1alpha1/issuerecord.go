@@ -63,7 +63,7 @@ const (
 type IssuedValue struct {
 	// ID is keyferry's own name for it, and is shown as its version.
 	ID string `json:"id"`
-	// Reference has no field. Identity is whom the store issued it to.
+	// Reference has no field. Identity is the role that it was issued to and, after a space, any ServiceAccount.
 	Reference string `json:"reference"`
 	// +optional
 	Identity string     `json:"identity,omitempty"`
@@ -88,8 +88,9 @@ type IssuedValue struct {
 
 // An IssueFailure is the answer to every request for a while, so that retries cost the store nothing.
 type IssueFailure struct {
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
+	Reference string `json:"reference"`
+	Reason    string `json:"reason"`
+	Message   string `json:"message"`
 	// Count is how many issues in a row have failed.
 	Count     int32            `json:"count"`
 	RetryTime metav1.MicroTime `json:"retryTime"`

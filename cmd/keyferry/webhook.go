@@ -103,7 +103,7 @@ func runWebhook(stopping context.Context, f *webhookFlags) error {
 	}
 	deliveries := delivery.NewServer(s.cluster, s.catalog, images, serving.DigestKey, s.audit)
 
-	caches := kube.Caches{s.catalog, s.material, policies, deliveries}
+	caches := kube.Caches{s.catalog, s.material, policies, deliveries.Caches()}
 	go caches.Run(ctx)
 	go serving.Run(ctx)
 	group.Go(func() error { return health.Serve(ctx, f.healthAddress, s.startup.Check, s.watchdog) })

@@ -68,6 +68,26 @@ func (p *Plan) Fixed() *Plan {
 	})
 }
 
+// Reread is the part of Reloadable that reaches a program: an init container that has ended reads nothing again.
+func (p *Plan) Reread(oneOff []string) *Plan {
+	part := p.Reloadable()
+	part.Targets = slices.DeleteFunc(part.Targets, func(t Target) bool { return slices.Contains(oneOff, t.Name) })
+	return part
+}
+
+// Replaceable reports whether a reload can replace an issued value. It cannot if a variable or a fixed file has
+// any of it, or a password would come to stand beside another's user name.
+func (p *Plan) Replaceable(oneOff []string) func(expr.Reference) bool {
+	replaceable := map[expr.Reference]bool{}
+	for _, ref := range p.Reread(oneOff).References() {
+		replaceable[ref.Whole()] = true
+	}
+	for _, ref := range p.Fixed().References() {
+		delete(replaceable, ref.Whole())
+	}
+	return func(ref expr.Reference) bool { return replaceable[ref.Whole()] }
+}
+
 func (p *Plan) part(keep func(declaration.Set) declaration.Set) *Plan {
 	part := &Plan{Declaration: p.Declaration}
 	for _, target := range p.Targets {
@@ -97,7 +117,7 @@ func (p *Plan) References() (references []expr.Reference) {
 }
 
 // Build computes every container's variables and files, or none.
-func (p *Plan) Build(snapshot *resolve.Snapshot) ([]wire.Container, error) {
+func (p *Plan) Build(snapshot resolve.Values) ([]wire.Container, error) {
 	containers, size := make([]wire.Container, len(p.Targets)), 0
 	for i, target := range p.Targets {
 		container := &containers[i]
@@ -139,7 +159,7 @@ func addFile(container *wire.Container, name string, content providers.Bytes, pr
 	}
 }
 
-func variables(target Target, snapshot *resolve.Snapshot) (env map[string][]byte, size int, err error) {
+func variables(target Target, snapshot resolve.Values) (env map[string][]byte, size int, err error) {
 	env, origins := map[string][]byte{}, map[string]declaration.Place{}
 	for _, entry := range target.EnvFrom {
 		fields, err := snapshot.Import(entry.Reference)

@@ -20,6 +20,8 @@ type Injection struct {
 	Finished time.Time
 	// Waiting is set while the agent runs.
 	Waiting *corev1.ContainerStateRunning
+	// OneOff are the other init containers that end.
+	OneOff []string
 }
 
 // InjectionOf returns nil for a pod that has no agent.
@@ -31,6 +33,11 @@ func InjectionOf(pod *corev1.Pod) *Injection {
 			continue
 		}
 		injection := &Injection{Frozen: unique.Make(frozen), CA: unique.Make(variable(container, wire.CAVariable))}
+		for _, other := range pod.Spec.InitContainers {
+			if other.Name != container.Name && other.RestartPolicy == nil {
+				injection.OneOff = append(injection.OneOff, other.Name)
+			}
+		}
 		for _, status := range pod.Status.InitContainerStatuses {
 			if status.Name != container.Name {
 				continue

@@ -1,7 +1,9 @@
 package payload
 
 import (
+	"errors"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/keyferry/keyferry/agent/wire"
@@ -14,9 +16,10 @@ import (
 const (
 	receiptFormat = "keyferry/1"
 	// maxReceiptSize is what the kubelet keeps of a termination message.
-	maxReceiptSize = 4096
-	tagLength      = 4
-	fallbackSuffix = ",fallback"
+	maxReceiptSize  = 4096
+	tagLength       = 4
+	fallbackSuffix  = ",fallback"
+	issuedSeparator = "+"
 )
 
 // A Receipt records what a pod holds, without giving any of it away.
@@ -25,7 +28,7 @@ const (
 // shortens the messages of pods with many containers, which can only cost entries at the end.
 type Receipt struct {
 	KeyID string
-	// Digest covers every value, and alone decides whether the pod is current.
+	// Digest covers every value, and alone decides whether the pod is current. Issued values are not in its sum, but named after it.
 	Digest string
 	// Fallback is set when a store was out, so that a last good value stood in.
 	Fallback bool
@@ -36,17 +39,32 @@ type Receipt struct {
 // An Entry is a short digest of what one reference selected, and the store's version of its secret.
 type Entry struct{ Tag, Version string }
 
-// Receipt builds the plan and sums it up for the pod with this UID.
+// Receipt builds the plan and sums it up for the pod with this UID. It names the issued values that the snapshot has been filled with.
 func (p *Plan) Receipt(key digest.Key, uid string, snapshot *resolve.Snapshot) (Receipt, error) {
-	containers, err := p.Build(snapshot)
+	outline := snapshot.Outline()
+	containers, err := p.Build(outline)
 	if err != nil {
 		return Receipt{}, err
 	}
-	receipt := Receipt{KeyID: key.ID(), Digest: Digest(key, uid, containers), Fallback: snapshot.IsStale()}
+	receipt, words := Receipt{KeyID: key.ID(), Fallback: snapshot.IsStale()}, []string{Digest(key, uid, containers)}
 	for _, ref := range p.References() {
-		receipt.Entries = append(receipt.Entries, entry(key, uid, ref, snapshot))
+		selected, err := outline.Select(ref)
+		if errors.Is(err, resolve.ErrBusy) { // Any other failure is in what the build did not need.
+			return Receipt{}, err
+		}
+		receipt.Entries = append(receipt.Entries, Entry{Tag(key, uid, ref, selected), outline.VersionOf(ref)})
+		if id := snapshot.VersionOf(ref); snapshot.IsIssued(ref) && id != "" && !slices.Contains(words, id) {
+			words = append(words, id)
+		}
 	}
+	receipt.Digest = strings.Join(words, issuedSeparator)
 	return receipt, nil
+}
+
+// SplitDigest returns the sum in a Receipt's Digest, and the IDs of the issued values.
+func SplitDigest(digest string) (sum string, issued []string) {
+	words := strings.Split(digest, issuedSeparator)
+	return words[0], words[1:]
 }
 
 // Digest covers the containers' variables and files.
@@ -62,11 +80,6 @@ func Digest(key digest.Key, uid string, containers []wire.Container) string {
 		}
 	}
 	return sum.Sum()
-}
-
-func entry(key digest.Key, uid string, ref expr.Reference, snapshot *resolve.Snapshot) Entry {
-	selected, _ := snapshot.Select(ref) // It can only fail where the build did not need it.
-	return Entry{Tag(key, uid, ref, selected), snapshot.VersionOf(ref)}
 }
 
 // Tag is that of an Entry, for what the reference selected.

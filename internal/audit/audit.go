@@ -28,6 +28,9 @@ const (
 	SecretWrite  Action = "secret-write"
 	SecretDelete Action = "secret-delete"
 	Restart      Action = "restart"
+	Issue        Action = "issue"
+	Renewal      Action = "renewal"
+	Revocation   Action = "revocation"
 	// UnprovedRefusal is for a pod that the mutating webhook refused. Any caller can cause one.
 	UnprovedRefusal Action = "unproved-refusal"
 )
@@ -70,6 +73,8 @@ type Reference struct {
 	// ServiceAccount is set if the store saw that one, and not keyferry.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	Stale          bool   `json:"stale,omitempty"`
+	// Ends is when an issued value does.
+	Ends time.Time `json:"ends,omitzero"`
 }
 
 // Fail makes the line report err: as a refusal if it is a denial, or else as a failure.

@@ -26,11 +26,17 @@ const (
 
 var errLate = errors.New("answers are still being worked out")
 
+// A Reader knows how recent its news of each source is, and which namespaces that leaves out.
+type Reader interface {
+	ReadTimes() (since map[string]time.Time, behind []string)
+}
+
 // A Writer works for one term of leadership.
 type Writer struct {
 	*work.Term
 	// Synced says why changes in the cluster may be going unseen.
-	Synced func() error
+	Synced  func() error
+	Readers []Reader
 	// Queues are those that a read passes through on its way to the answers, in that order.
 	Queues []work.Queue
 }
@@ -52,9 +58,15 @@ func (w *Writer) write(ctx context.Context) error {
 		return err
 	}
 	beat := &v1alpha1.Heartbeat{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.HeartbeatName}, Time: metav1.NowMicro(), Reads: map[string]metav1.MicroTime{}}
-	reads, behind := w.Catalog.ReadTimes()
-	for source, since := range reads {
-		beat.Reads[v1alpha1.HashName(source)] = metav1.NewMicroTime(since)
+	var behind []string
+	for _, reader := range w.Readers {
+		reads, late := reader.ReadTimes()
+		behind = append(behind, late...)
+		for source, since := range reads {
+			if known, found := beat.Reads[v1alpha1.HashName(source)]; !found || since.Before(known.Time) {
+				beat.Reads[v1alpha1.HashName(source)] = metav1.NewMicroTime(since)
+			}
+		}
 	}
 	for _, queue := range w.Queues {
 		late, err := flush(ctx, queue)

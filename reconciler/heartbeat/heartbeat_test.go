@@ -52,7 +52,7 @@ func newWriter(queues ...work.Queue) (*Writer, <-chan *v1alpha1.Heartbeat) {
 	store := &resolvetest.Store{}
 	store.Set("db", "value")
 	process := work.Process{Cluster: &kube.Cluster{WithWatch: api.Build()}, Catalog: &catalog.Catalog{Resolver: resolvetest.NewResolver(store)}}
-	return &Writer{Term: &work.Term{Process: process}, Synced: func() error { return nil }, Queues: queues}, beats
+	return &Writer{Term: &work.Term{Process: process}, Synced: func() error { return nil }, Readers: []Reader{process.Catalog}, Queues: queues}, beats
 }
 
 func TestEveryTwoSecondsItSaysFromWhenTheReadsDate(t *testing.T) {

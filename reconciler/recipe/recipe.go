@@ -107,6 +107,15 @@ type Data struct {
 
 // Build computes every key, or none.
 func (r *Recipe) Build(snapshot *resolve.Snapshot) (Data, error) {
+	data, err := r.Collect(snapshot)
+	if err != nil {
+		return Data{}, err
+	}
+	return data, r.check(data.Values)
+}
+
+// Collect is Build, without asking whether the API server would take the result.
+func (r *Recipe) Collect(snapshot resolve.Values) (Data, error) {
 	data := Data{map[string][]byte{}, map[string][]expr.Reference{}}
 	for _, entry := range r.set.EnvFrom {
 		fields, err := snapshot.Import(entry.Reference)
@@ -132,7 +141,7 @@ func (r *Recipe) Build(snapshot *resolve.Snapshot) (Data, error) {
 	for key, text := range r.literals {
 		data.Values[key], data.Origins[key] = []byte(text), nil
 	}
-	return data, r.check(data.Values)
+	return data, nil
 }
 
 func (r *Recipe) check(values map[string][]byte) error {
@@ -154,10 +163,7 @@ func (r *Recipe) check(values map[string][]byte) error {
 }
 
 // SecretOf names the secret or folder that a reference reads, at its pinned version if it has one.
-func SecretOf(ref expr.Reference) string {
-	ref.Field = ""
-	return ref.String()
-}
+func SecretOf(ref expr.Reference) string { return ref.Whole().String() }
 
 // Versions maps each secret that the recipe reads, as SecretOf names it, to the store's version of it.
 func (r *Recipe) Versions(snapshot *resolve.Snapshot) map[string]string {

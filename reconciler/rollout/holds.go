@@ -53,6 +53,18 @@ type held struct {
 	Digest   string `json:"digest,omitempty"`
 	Guessed  bool   `json:"guessed,omitempty"`
 	Restarts int32  `json:"restarts,omitempty"`
+	// Issued are the IDs of the issued values in that content.
+	Issued []string `json:"issued,omitempty"`
+}
+
+func (h held) isKnown() bool { return h.Digest != "" && !h.Guessed }
+
+// holdsOf returns nothing of a record that was made under another key.
+func holdsOf(c conditions, key digest.Key) (recorded holds) {
+	if json.Unmarshal([]byte(c[holdsCondition].message), &recorded) != nil || recorded.KeyID != key.ID() {
+		return holds{}
+	}
+	return recorded
 }
 
 // A recorder brings one pod's holds up to date.
@@ -70,9 +82,7 @@ type recorder struct {
 func (o *observation) newRecorder(p *observedPod) *recorder {
 	key := o.roller.DigestKey
 	r := &recorder{observation: o, pod: p, volumes: key.New("files", string(p.cached.UID)), rereads: map[string]func(){}}
-	if json.Unmarshal([]byte(p.conditions[holdsCondition].message), &r.before) != nil || r.before.KeyID != key.ID() {
-		r.before = holds{}
-	}
+	r.before = holdsOf(p.conditions, key)
 	r.after = holds{KeyID: key.ID(), Uses: map[string]held{}, Versions: map[string]map[string]string{}, Files: r.before.Files, Asked: r.before.Asked}
 	maps.Copy(r.after.Versions, r.before.Versions)
 	return r
@@ -104,7 +114,7 @@ func (r *recorder) settle(use usage.Use, followed *object, rereads bool) (_ held
 	h, recorded := r.before.Uses[name]
 	last := p.starts[i]
 	holdsPresent := func() {
-		r.after.Uses[name] = held{Digest: present, Restarts: last.restarts}
+		r.after.Uses[name] = held{Digest: present, Restarts: last.restarts, Issued: followed.issued(use.Key)}
 		r.recordVersions(use, followed)
 	}
 	r.after.Uses[name] = h
@@ -128,7 +138,10 @@ func (r *recorder) settle(use usage.Use, followed *object, rereads bool) (_ held
 		}
 	}
 	if rereads && h.Digest != present { // The kubelet may write them at any moment.
-		r.after.Uses[name] = held{}
+		r.after.Uses[name] = held{Issued: h.Issued}
+	} else if h.Digest == present && followed.synced != nil { // A new value may have given the same bytes for this key.
+		h.Issued = followed.issued(use.Key)
+		r.after.Uses[name] = h
 	}
 	return r.after.Uses[name], present, true
 }

@@ -3,6 +3,7 @@ package rollout
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -46,6 +47,7 @@ type readKey struct {
 type values struct {
 	snapshot          *resolve.Snapshot
 	err               error
+	plan              *payload.Plan
 	fixed, reloadable part
 }
 
@@ -90,14 +92,14 @@ func (o *observation) valuesFor(p *pod) *values {
 		return nil
 	}
 	v := o.read(k, plan.References())
-	v.fixed.plan, v.reloadable.plan = plan.Fixed(), plan.Reloadable()
+	v.plan, v.fixed.plan, v.reloadable.plan = plan, plan.Fixed(), plan.Reloadable()
 	for _, part := range []*part{&v.fixed, &v.reloadable} {
 		if part.references = part.plan.References(); v.snapshot == nil || v.err != nil {
 			continue
 		}
-		part.containers, v.err = part.plan.Build(v.snapshot)
+		part.containers, v.err = part.plan.Build(v.snapshot.Outline())
 		for _, ref := range part.references {
-			selected, err := v.snapshot.Select(ref)
+			selected, err := v.snapshot.Outline().Select(ref)
 			if errors.Is(err, resolve.ErrBusy) { // Any other failure is in what the build did not need.
 				v.err = err
 			}
@@ -109,13 +111,13 @@ func (o *observation) valuesFor(p *pod) *values {
 	return v
 }
 
-func (o *observation) observeInjected(p *observedPod) {
+func (o *observation) observeInjected(ctx context.Context, p *observedPod) error {
 	injection := p.cached.injection
 	if p.cached.uninjected {
 		o.observeUninjected(p)
 	}
 	if injection == nil {
-		return
+		return nil
 	}
 	remedy := decide.Restart
 	if p.policy.OnChange == declaration.Ignore {
@@ -125,14 +127,17 @@ func (o *observation) observeInjected(p *observedPod) {
 	if p.present = append(p.present, ca); injection.CA.Value() != o.roller.DeliveryCA {
 		p.lacks(ca, remedy, ignored, audit.Reference{Reference: deliveryCA})
 	}
-	if slices.ContainsFunc(o.tracked.last.Subjects, func(subject string) bool { return strings.HasPrefix(subject, injectionOf) }) {
-		p.present = append(p.present, o.injection())
+	if injected := o.injection(); slices.Contains(o.tracked.last.Subjects, injected.Subjects[0]) {
+		p.present = append(p.present, injected)
 	}
 	v := o.valuesFor(p.cached)
 	if v == nil {
 		p.Unreadable = true
 		p.awaitsAgent(o.key.Namespace)
-		return
+		return nil
+	}
+	if err := o.observeIssued(ctx, p, v, remedy); err != nil {
+		return err
 	}
 	own, readable := payload.ParseReceipt(injection.Receipt)
 	o.useAll(p, v.fixed, own)
@@ -141,9 +146,9 @@ func (o *observation) observeInjected(p *observedPod) {
 	case v.err != nil:
 		p.cannotRead(v.err)
 		o.next = decide.Earliest(o.now, o.next, o.now.Add(work.FailureRetry))
-		return
+		return nil
 	case v.snapshot == nil:
-		return
+		return nil
 	case p.cached.isStarting():
 		p.awaitsAgent(o.key.Namespace)
 	case !readable:
@@ -154,6 +159,7 @@ func (o *observation) observeInjected(p *observedPod) {
 		o.compareReloadable(p, v, remedy)
 	}
 	p.present = slices.Concat(p.present, v.fixed.changes, v.reloadable.changes)
+	return nil
 }
 
 func (p *pod) isStarting() bool { return p.injection.Finished.IsZero() && p.injection.Receipt == "" }
@@ -167,6 +173,11 @@ func (o *observation) useAll(p *observedPod, part part, held payload.Receipt) {
 	for i, ref := range part.references {
 		o.use(ref, p.cached.serviceAccount, "", entryAt(held, i).Version)
 	}
+}
+
+func sumOf(receipt payload.Receipt) string {
+	sum, _ := payload.SplitDigest(receipt.Digest)
+	return sum
 }
 
 func entryAt(receipt payload.Receipt, i int) payload.Entry {
@@ -190,7 +201,7 @@ func (o *observation) compareFixed(p *observedPod, v *values, own payload.Receip
 	switch {
 	case !sameKey && len(moved) > 0:
 		o.blame(p, v, v.fixed, held, moved, remedy, got)
-	case sameKey && held.Digest != payload.Digest(key, string(p.cached.UID), v.fixed.containers):
+	case sameKey && sumOf(held) != payload.Digest(key, string(p.cached.UID), v.fixed.containers):
 		o.blame(p, v, v.fixed, held, o.differing(p, v.fixed, held), remedy, got)
 	case !sameKey || len(moved) > 0:
 		if renewed, err := v.fixed.plan.Receipt(key, string(p.cached.UID), v.snapshot); err == nil {
@@ -215,15 +226,14 @@ func (o *observation) compareReloadable(p *observedPod, v *values, restart decid
 		p.Since = work.Latest(p.Since, receipt.time)
 	}
 	present := payload.Digest(o.roller.DigestKey, string(p.cached.UID), v.reloadable.containers)
-	if held.Digest == present && receipt.sent == "" {
+	// New files that differ only in issued values are on their way since the old ones are due.
+	if sumOf(held) == present && (receipt.sent == "" || sumOf(sent) == present && sent.Digest != held.Digest) {
 		return
 	}
-	if held.Digest == present {
+	if sumOf(held) == present {
 		held = sent
 	}
-	// What only an init container gets, no reload brings to the program.
-	staying := payload.Plan{Targets: slices.DeleteFunc(slices.Clone(v.reloadable.plan.Targets), func(t payload.Target) bool { return slices.Contains(p.cached.oneOff, t.Name) })}
-	reread, remedy, which := sets.New(staying.References()...), restart, o.differing(p, v.reloadable, held)
+	reread, remedy, which := sets.New(v.plan.Reread(p.cached.injection.OneOff).References()...), restart, o.differing(p, v.reloadable, held)
 	if !slices.ContainsFunc(which, func(i int) bool { return !reread.Has(v.reloadable.references[i]) }) {
 		p.reload, remedy = present, decide.Reload
 	}
@@ -264,7 +274,10 @@ func (o *observation) differing(p *observedPod, part part, held payload.Receipt)
 func (o *observation) blame(p *observedPod, v *values, part part, held payload.Receipt, which []int, remedy decide.Remedy, got time.Time) {
 	for _, i := range which {
 		ref := part.references[i]
-		p.lacks(part.changes[i], remedy, ignored, audit.Reference{Reference: ref.String(), Version: v.snapshot.VersionOf(ref), PreviousVersion: entryAt(held, i).Version})
+		stale := p.lacks(part.changes[i], remedy, ignored, audit.Reference{Reference: ref.String(), Version: v.snapshot.VersionOf(ref), PreviousVersion: entryAt(held, i).Version})
+		if v.snapshot.Rotates(ref) && entryAt(held, i).Version != v.snapshot.VersionOf(ref) {
+			stale.Deadline = already
+		}
 	}
 	if v.snapshot.Oldest().Before(got) && o.tracked.readSince.Before(got) {
 		o.tracked.readSince, o.reading = got, true

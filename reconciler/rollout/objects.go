@@ -102,6 +102,27 @@ func (o *object) origins(key string) (origins []expr.Reference) {
 	}
 }
 
+// issued returns the IDs of the issued values behind a key. Where its origins are not known, that is all of the Secret's.
+func (o *object) issued(key string) (ids []string) {
+	if o.synced == nil {
+		return nil
+	}
+	origins := o.origins(key)
+	for _, secret := range slices.Sorted(maps.Keys(o.synced.Issued)) {
+		if o.synced.Problem != nil || o.synced.Foreign || slices.ContainsFunc(origins, func(ref expr.Reference) bool { return recipe.SecretOf(ref) == secret }) {
+			ids = append(ids, o.synced.Issued[secret])
+		}
+	}
+	return ids
+}
+
+// hasRotated reports whether the store has replaced a value behind a key, so that the one of these versions no longer works.
+func (o *object) hasRotated(key string, versions map[string]string) bool {
+	return slices.ContainsFunc(o.origins(key), func(ref expr.Reference) bool {
+		return slices.Contains(o.synced.Rotating, ref) && versions[recipe.SecretOf(ref)] != o.synced.Versions[recipe.SecretOf(ref)]
+	})
+}
+
 // useOrigins lists the references behind a use. Unless the pod has the present content, it may hold those that were there before too.
 func (o *observation) useOrigins(use usage.Use, followed *object, versions map[string]string, current bool) {
 	if followed.synced == nil {
@@ -118,7 +139,7 @@ func (o *observation) useOrigins(use usage.Use, followed *object, versions map[s
 		}
 	}
 	for _, ref := range references {
-		o.use(ref, "", use.Object.Name, versions[recipe.SecretOf(ref)])
+		o.use(ref, followed.synced.ServiceAccount, use.Object.Name, versions[recipe.SecretOf(ref)])
 	}
 }
 
@@ -126,7 +147,11 @@ func (o *observation) useOrigins(use usage.Use, followed *object, versions map[s
 func (o *observation) subjectsOf(use usage.Use, followed *object, references []expr.Reference) []string {
 	subjects := sets.New[string]()
 	for _, ref := range references {
-		subjects.Insert(o.subjectOf(ref))
+		if followed.synced.Issued[recipe.SecretOf(ref)] == "" {
+			subjects.Insert(o.subjectOf(ref))
+		} else { // No other Secret has that value.
+			subjects.Insert(o.key.Namespace + "/" + use.Object.String())
+		}
 	}
 	if own := strings.TrimSuffix(use.Object.String()+"#"+use.Key, "#"); len(references) == 0 {
 		if followed.synced == nil || !followed.synced.Shared || followed.synced.Foreign {
@@ -167,14 +192,16 @@ func (o *observation) observeObjects(ctx context.Context, p *observedPod) error 
 		if followed != nil {
 			p.Problem = cmp.Or(p.Problem, followed.problem)
 			lacked := len(p.Stale)
-			o.observeUse(p, record, use, followed)
+			if err := o.observeUse(ctx, p, record, use, followed); err != nil {
+				return err
+			}
 			o.useOrigins(use, followed, record.after.Versions[use.Object.String()], len(p.Stale) == lacked)
 		}
 	}
 	return record.finish(ctx)
 }
 
-func (o *observation) observeUse(p *observedPod, record *recorder, use usage.Use, followed *object) {
+func (o *observation) observeUse(ctx context.Context, p *observedPod, record *recorder, use usage.Use, followed *object) error {
 	remedy, advice := remedyFor(o.key, p.policy, use)
 	if remedy == decide.Reported && o.workload.blocked != "" {
 		advice = o.workload.blocked
@@ -182,7 +209,7 @@ func (o *observation) observeUse(p *observedPod, record *recorder, use usage.Use
 	if followed.content == nil {
 		record.keep(use)
 		p.Unreadable = p.Unreadable || !use.OptionalObject
-		return
+		return nil
 	}
 	if followed.synced != nil && followed.synced.Foreign && !p.cached.asksFor(p.policy, use.Object) {
 		remedy, advice = decide.Reported, followed.problem.Message
@@ -201,18 +228,25 @@ func (o *observation) observeUse(p *observedPod, record *recorder, use usage.Use
 	if !use.OptionalObject && !followed.content.Has(needed) {
 		record.keep(use)
 		p.cannotRead(providers.Errorf(providers.NotFound, "there is no %s, so a new pod could not start: put it back", strings.TrimSuffix(use.Object.String()+"#"+needed, "#")))
-		return
+		return nil
 	}
-	switch held, present, started := record.settle(use, followed, remedy == decide.UnderWay); {
+	held, present, started := record.settle(use, followed, remedy == decide.UnderWay)
+	deadline, err := o.observeIssuedIn(ctx, p, use, followed, held, remedy)
+	switch {
 	case !started:
 		p.has(v1alpha1.Waiting, decide.ReasonStarting, "the pod "+p.Name+" has yet to start")
 	case held.Digest != present:
-		change, causes := o.blameObject(use, followed, change, record.after.Versions[use.Object.String()])
-		p.lacks(change, remedy, advice, causes...)
+		versions := record.after.Versions[use.Object.String()]
+		if followed.hasRotated(use.Key, versions) {
+			deadline = already
+		}
+		change, causes := o.blameObject(use, followed, change, versions)
+		p.lacks(change, remedy, advice, causes...).Deadline = deadline
 	case held.Guessed && !followed.content.Replaced().IsZero():
 		p.has(v1alpha1.Unknown, decide.ReasonNoEvidence, fmt.Sprintf("%s replaces an immutable one, which the node of the pod %s may have kept: "+
 			"stop every pod there that uses it, or give it a new name", use.Object, p.Name))
 	case held.Guessed:
 		p.has(v1alpha1.Unknown, decide.ReasonNoEvidence, fmt.Sprintf("%s was written after the pod %s started and before keyferry followed it: restart the pod to be sure", use.Object, p.Name))
 	}
+	return err
 }

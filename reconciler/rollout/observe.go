@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -18,6 +19,7 @@ import (
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/reconciler/rollout/decide"
 	"github.com/keyferry/keyferry/reconciler/work"
+	"github.com/keyferry/keyferry/resolve"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
@@ -44,6 +46,8 @@ type observation struct {
 	objects map[declaration.Object]*object
 	pins    map[string][]expr.Reference
 	plans   map[readKey]*values
+	// ends has when the first issued value of each use does.
+	ends    map[useKey]time.Time
 	problem decide.Problem
 	remark  string
 	// reading is set while an answer is awaited, whose arrival wakes the workload. next is when to look again in any case.
@@ -62,6 +66,8 @@ type observedPod struct {
 	// conditions and files are what it is to have. reload is the digest of the files that its sidecar lacks.
 	conditions    conditions
 	files, reload string
+	// outlives warns of an issued value that will end under it.
+	outlives string
 }
 
 func (o *observation) observe(ctx context.Context) error {
@@ -77,7 +83,9 @@ func (o *observation) observe(ctx context.Context) error {
 		}
 		maps.Copy(p.conditions, cached.conditions)
 		o.pods = append(o.pods, p)
-		o.observeInjected(p)
+		if err := o.observeInjected(ctx, p); err != nil {
+			return err
+		}
 		if err := o.observeObjects(ctx, p); err != nil {
 			return err
 		}
@@ -151,8 +159,8 @@ func (o *observation) subjectOf(ref expr.Reference) string {
 	return ref.String()
 }
 
-// lacks notes that a pod holds an old value.
-func (p *observedPod) lacks(change decide.Change, remedy decide.Remedy, advice string, causes ...audit.Reference) {
+// lacks notes that a pod holds an old value, and returns the note for more to be added.
+func (p *observedPod) lacks(change decide.Change, remedy decide.Remedy, advice string, causes ...audit.Reference) *decide.Stale {
 	texts := make([]string, len(causes))
 	for i, cause := range causes {
 		if texts[i] = cause.Reference + " changed"; cause.PreviousVersion != "" && cause.PreviousVersion != cause.Version {
@@ -161,6 +169,7 @@ func (p *observedPod) lacks(change decide.Change, remedy decide.Remedy, advice s
 	}
 	p.Stale = append(p.Stale, decide.Stale{Change: change, Remedy: remedy, Advice: advice, Cause: strings.Join(texts, ", ")})
 	p.causes = addCauses(p.causes, causes)
+	return &p.Stale[len(p.Stale)-1]
 }
 
 func addCauses(causes, more []audit.Reference) []audit.Reference {
@@ -178,6 +187,10 @@ func (p *observedPod) has(state v1alpha1.State, reason, message string) {
 
 // cannotRead notes that a new pod would not get its values.
 func (p *observedPod) cannotRead(err error) {
+	if errors.Is(err, resolve.ErrMayNotRequestTokens) { // A new pod would, with its own.
+		p.has(v1alpha1.Unknown, decide.ReasonNoEvidence, err.Error())
+		return
+	}
 	class := providers.ClassOf(err)
 	p.Unreadable, p.Problem = true, decide.Problem{State: v1alpha1.Failing, Reason: string(class), Message: err.Error()}
 	if class.IsOutage() {

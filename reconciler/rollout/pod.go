@@ -2,12 +2,14 @@ package rollout
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keyferry/keyferry/api/declaration"
 	"github.com/keyferry/keyferry/api/v1alpha1"
@@ -65,8 +67,9 @@ type details struct {
 	release, files    string
 	injection         *payload.Injection
 	uninjected        bool
-	// oneOff are the injected pod's init containers that end.
-	oneOff []string
+	// stopsAt is the end of its activeDeadlineSeconds, if it has any.
+	stopsAt        time.Time
+	restartsAlways bool
 
 	// created is finer than the creationTimestamp, if the pod was seen being made.
 	created, seen time.Time
@@ -104,11 +107,7 @@ func slimPod(full *corev1.Pod, before *pod) *pod {
 		injection: payload.InjectionOf(full), created: full.CreationTimestamp.Time, seen: time.Now(),
 	}
 	d.uninjected = d.injection == nil && usage.AsksForInjection(full.Annotations)
-	for _, container := range full.Spec.InitContainers {
-		if d.injection != nil && usage.IsOneOff(&full.Spec, container.Name) {
-			d.oneOff = append(d.oneOff, container.Name)
-		}
-	}
+	d.stopsAt, d.restartsAlways = stopTime(full.Status.StartTime, full.Spec.ActiveDeadlineSeconds), full.Spec.RestartPolicy == corev1.RestartPolicyAlways
 	if before != nil && before.details != nil && before.UID == full.UID {
 		d.created = before.created
 	} else if age := d.seen.Sub(d.created); age < 2*time.Second && len(full.Status.ContainerStatuses) == 0 {
@@ -117,6 +116,13 @@ func slimPod(full *corev1.Pod, before *pod) *pod {
 	d.readStatus(&full.Status)
 	d.unstarted, d.silent = full.Status.StartTime == nil, isSilent(full)
 	return &pod{*kube.Identity(full), d}
+}
+
+func stopTime(started *metav1.Time, activeDeadlineSeconds *int64) time.Time {
+	if started == nil || activeDeadlineSeconds == nil {
+		return time.Time{}
+	}
+	return started.Add(time.Duration(min(*activeDeadlineSeconds, math.MaxInt32)) * time.Second)
 }
 
 func (d *details) readStatus(status *corev1.PodStatus) {

@@ -88,6 +88,7 @@ func (o *observation) listUses(v *v1alpha1.Verdict) {
 	}) {
 		use := *o.uses[k]
 		slices.Sort(use.Versions)
+		use.EndTime = o.endOf(k)
 		if size += len(fmt.Sprint(use)) + len(`{"reference":"","via":"","versions":[]}`); size > maxUsesSize {
 			v.UsesMore = true
 			break
@@ -154,7 +155,7 @@ func (r *Roller) measure(out chan<- prometheus.Metric) {
 	for _, state := range v1alpha1.States {
 		counts[decide.Problem{State: state}] = 0
 	}
-	gauges := map[*prometheus.Desc]float64{oldestStale: 0, uninjectedPods: 0, waitingPods: 0}
+	gauges := map[*prometheus.Desc]float64{oldestStale: 0, uninjectedPods: 0, waitingPods: 0, outlivingPods: 0}
 	r.mu.Lock()
 	for _, t := range r.tracked {
 		if t.verdict.State != "" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,12 +32,13 @@ type Settings struct {
 // A Roller works for one term of leadership, and starts it knowing nothing that is not in the cluster.
 type Roller struct {
 	*work.Term
-	settings  *Settings
-	informers *Informers
-	syncer    *secretsync.Syncer
-	follower  *content.Follower[key]
-	loop      *work.Loop[key]
-	pacer     *pacer
+	settings      *Settings
+	informers     *Informers
+	syncer        *secretsync.Syncer
+	follower      *content.Follower[key]
+	loop          *work.Loop[key]
+	pacer         *pacer
+	holderChanged atomic.Pointer[func(v1alpha1.Holder)]
 
 	mu      sync.Mutex
 	tracked map[key]*tracked
@@ -84,7 +86,7 @@ func (r *Roller) Synced() error { return r.follower.Synced() }
 
 // Run works until ctx ends.
 func (r *Roller) Run(ctx context.Context) {
-	defer work.Measure(r.measure, workloadStates, oldestStale, uninjectedPods, waitingPods)()
+	defer work.Measure(r.measure, workloadStates, oldestStale, uninjectedPods, waitingPods, outlivingPods)()
 	work.RunAll(ctx, r.loop.Run, r.pacer.run, r.pacer.writes.Run)
 	for k := range r.tracked {
 		r.forget(k)
@@ -96,12 +98,14 @@ func (r *Roller) queue(k key) { r.loop.AddAfter(k, batch) }
 func (r *Roller) podChanged(p *pod) {
 	if p != nil && p.details != nil {
 		r.queue(r.informers.top(p))
+		r.tellOfPod(p)
 	}
 }
 
 func (r *Roller) secretChanged(namespace, name string) {
+	r.tellOf(r.syncer.Holder(namespace, name))
 	for _, p := range r.informers.podsUsing(namespace + "/" + name) {
-		r.podChanged(p)
+		r.queue(r.informers.top(p))
 	}
 	for kind, using := range r.informers.workloadsUsing {
 		for _, w := range using(namespace + "/" + name) {

@@ -51,6 +51,7 @@ func (r *Roller) step(ctx context.Context, k key) (again time.Duration, err erro
 	o := &observation{
 		roller: r, key: k, workload: r.informers.workload(k), now: time.Now(),
 		uses: map[useKey]*v1alpha1.Use{}, objects: map[declaration.Object]*object{}, pins: map[string][]expr.Reference{}, plans: map[readKey]*values{},
+		ends: map[useKey]time.Time{},
 	}
 	o.tracked = r.track(k, o.workload)
 	defer func() {

@@ -33,6 +33,7 @@ const slowAgent = 20 * time.Second
 var (
 	uninjectedPods = prometheus.NewDesc("keyferry_uninjected_pods", "Live pods that ask for secrets but were never injected.", nil, nil)
 	waitingPods    = prometheus.NewDesc("keyferry_waiting_pods", "Pods whose agent has long been waiting for their secrets.", nil, nil)
+	outlivingPods  = prometheus.NewDesc("keyferry_outliving_pods", "Pods that are set to outlive an issued value, which keyferry will not replace.", nil, nil)
 
 	stillWaiting = fmt.Sprintf("The agent is still waiting. If no DeliveryFailed event says why, it cannot reach keyferry: "+
 		"check that keyferry-webhook is running, and that network policies let this pod reach it on port %d, and DNS.", wire.Port)
@@ -88,7 +89,7 @@ func (o *observation) readTemplate() error {
 		}
 	}
 	for i := 0; v.snapshot != nil && v.err == nil && i < len(references); i++ {
-		_, v.err = v.snapshot.Select(references[i])
+		_, v.err = v.snapshot.Outline().Select(references[i])
 	}
 	return v.err
 }
@@ -109,7 +110,7 @@ func (o *observation) checkAdmission(ctx context.Context, object *metav1.Partial
 	return cmp.Or(err, refusal)
 }
 
-// warnOfUndelivered reports the pods that delivery cannot, since it never hears from them.
+// warnOfUndelivered reports the pods that lack their secrets, or will, and that delivery never hears from.
 func (o *observation) warnOfUndelivered() {
 	warnings := map[types.UID]warning{}
 	warn := func(p *pod, metric *prometheus.Desc, reason, message string) {
@@ -124,6 +125,8 @@ func (o *observation) warnOfUndelivered() {
 		case p.Terminating:
 		case p.cached.uninjected:
 			warn(p.cached, uninjectedPods, "NotInjected", neverInjected)
+		case p.outlives != "":
+			warn(p.cached, outlivingPods, "ValueWillEnd", p.outlives)
 		case injection == nil || injection.Waiting == nil:
 		case o.now.Sub(injection.Waiting.StartedAt.Time) < slowAgent:
 			o.next = decide.Earliest(o.now, o.next, injection.Waiting.StartedAt.Add(slowAgent))

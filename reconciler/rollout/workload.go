@@ -89,6 +89,8 @@ type workload struct {
 	revision string
 	// restartAt is an Argo Rollout's: it replaces every pod that is older.
 	restartAt time.Time
+	// stopsAt is the end of a Job's activeDeadlineSeconds.
+	stopsAt time.Time
 }
 
 func newWorkload(object client.Object, template *corev1.PodTemplateSpec, replicas, made int32, observed int64) *workload {
@@ -150,7 +152,7 @@ func slimJob(full *batchv1.Job) *workload {
 		template, wanted = &corev1.PodTemplateSpec{}, 0
 	}
 	w := newWorkload(full, template, wanted, full.Status.Active, full.Generation)
-	w.blocked = "a Job is never run again: let it finish"
+	w.blocked, w.stopsAt = "a Job is never run again: let it finish", stopTime(full.Status.StartTime, full.Spec.ActiveDeadlineSeconds)
 	return w
 }
 

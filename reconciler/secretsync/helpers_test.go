@@ -107,7 +107,7 @@ func (w *world) start() {
 	elapse(time.Second)
 
 	process := work.Process{Cluster: w.cluster, Catalog: sources, Watchdog: watchdog, Audit: audit.NewLog(io.Discard)}
-	w.syncer = New(&work.Term{Process: process, Began: time.Now(), DigestKey: digestKey}, informers)
+	w.syncer = New(ctx, &work.Term{Process: process, Began: time.Now(), DigestKey: digestKey}, informers)
 	w.syncer.Start(ctx)
 	go w.syncer.Run(ctx)
 	elapse(time.Second)

@@ -2,6 +2,7 @@ package secretsync
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
@@ -27,6 +28,12 @@ type Secret struct {
 	Origins    map[string][]expr.Reference
 	AllOrigins []expr.Reference
 	Versions   map[string]string
+	// Issued has those of the Versions that name issued values, as the Secret itself has them.
+	Issued map[string]string
+	// Rotating are the references whose earlier value stops working when the store changes it.
+	Rotating []expr.Reference
+	// ServiceAccount is whom it is read as, under identity: workload.
+	ServiceAccount string
 
 	readSince time.Time
 }
@@ -65,7 +72,7 @@ func (s *Syncer) kept(name key) *Secret {
 		}
 	}
 	return &Secret{
-		References: references, Content: seen.content, Foreign: record.Owned(s.DigestKey, seen.last) == nil,
+		References: references, Issued: issuedIn(cached), Content: seen.content, Foreign: record.Owned(s.DigestKey, seen.last) == nil,
 		Problem: fmt.Errorf("it is kept, and nothing syncs it any more: ask for it again, or remove its label %s", v1alpha1.SyncedByLabel),
 	}
 }
@@ -83,13 +90,14 @@ func (p *pass) publish(problem error, readSince time.Time) {
 			result.Origins, result.AllOrigins, result.Versions = p.result.Origins, p.result.AllOrigins, p.result.Versions
 		}
 		if p.owner.recipe != nil {
-			result.References = p.owner.recipe.References
+			result.References, result.ServiceAccount = p.owner.recipe.References, p.owner.serviceAccount
 		}
 		if p.origins != nil {
 			result.AllOrigins = result.References
+			result.Rotating = slices.DeleteFunc(slices.Clone(result.References), func(ref expr.Reference) bool { return !p.snapshot.Rotates(ref) })
 		}
 		if p.current != nil {
-			result.Content, result.Foreign = seen.content, p.good == nil || p.damaged
+			result.Content, result.Foreign, result.Issued = seen.content, p.good == nil || p.damaged, issuedIn(p.current)
 		}
 		p.result = result
 	}

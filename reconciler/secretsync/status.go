@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/internal/audit"
+	"github.com/keyferry/keyferry/leases"
 	"github.com/keyferry/keyferry/reconciler/work"
 )
 
@@ -36,6 +37,8 @@ type outcome struct {
 	reason, message string
 	version         string
 	written         int64
+	// ends is zero unless it has an issued value that does.
+	ends time.Time
 }
 
 // settle records the end of a pass for each claim on the Secret.
@@ -46,7 +49,7 @@ func (p *pass) settle(claims []*owner, written metav1.Time, problem error) {
 		if problems[i] = problem; o != p.owner {
 			problems[i] = conflictWith(p.owner)
 		}
-		outcomes[i] = outcome{request: o.request(), reason: synced, version: versionText(p.versions), written: written.Unix()}
+		outcomes[i] = outcome{request: o.request(), reason: synced, version: versionText(p.versions), written: written.Unix(), ends: p.ends}
 		if problems[i] != nil {
 			outcomes[i] = outcome{request: o.request(), reason: reasonOf(problems[i]), message: problems[i].Error()}
 		}
@@ -158,18 +161,26 @@ func statusOf(o *owner, outcomes map[string]outcome) v1alpha1.SyncedSecretStatus
 	status := *o.status.DeepCopy()
 	status.Refreshed = o.refresh
 	var failed []string
+	var ends time.Time
 	for _, namespace := range slices.Backward(slices.Sorted(maps.Keys(outcomes))) {
 		one := outcomes[namespace]
 		if one.reason != synced {
 			failed = append(failed, namespace)
 			continue
 		}
-		status.Version = one.version
+		status.Version, ends = one.version, leases.Earliest(ends, one.ends)
 		if status.LastChangeTime == nil || status.LastChangeTime.Unix() < one.written {
 			status.LastChangeTime = new(metav1.Unix(one.written, 0))
 		}
 	}
 	slices.Reverse(failed)
+	switch {
+	case len(failed) > 0 && status.EndTime != nil: // A Secret that is not current still has what ends then.
+	case ends.IsZero():
+		status.EndTime = nil
+	default:
+		status.EndTime = &metav1.Time{Time: ends}
+	}
 
 	ready := metav1.Condition{Type: v1alpha1.Ready, Status: metav1.ConditionFalse, ObservedGeneration: o.Generation}
 	switch {

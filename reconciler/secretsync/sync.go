@@ -39,6 +39,8 @@ type pass struct {
 	origins  map[string][]expr.Reference
 	versions map[string]string
 	wrote    bool
+	// next is when an issued value must be looked at again, and ends is when the first does.
+	next, ends time.Time
 }
 
 func (s *Syncer) sync(ctx context.Context, name key) (time.Duration, error) {
@@ -63,7 +65,7 @@ func (s *Syncer) sync(ctx context.Context, name key) (time.Duration, error) {
 		p.owner = last
 	}
 	notBefore := s.notBefore(p.owner, p.target)
-	owned, problem := p.compute(notBefore)
+	owned, problem := p.compute(ctx, notBefore)
 	defer p.snapshot.Close()
 	p.denied = owned == nil && (p.denied || p.snapshot != nil && p.snapshot.IsRefused())
 
@@ -87,6 +89,9 @@ func (s *Syncer) sync(ctx context.Context, name key) (time.Duration, error) {
 	}
 	if problem != nil && again == 0 {
 		again = work.FailureRetry
+	}
+	if due := max(time.Until(p.next), 0) + time.Millisecond; !p.next.IsZero() && (again == 0 || due < again) {
+		again = due
 	}
 	return again, err
 }
@@ -133,7 +138,7 @@ func holderOf(secret *corev1.Secret) (kind string) {
 }
 
 // compute returns what keyferry's part should be, or why that cannot be known, or neither while reads are under way.
-func (p *pass) compute(notBefore time.Time) (owned *corev1.Secret, problem error) {
+func (p *pass) compute(ctx context.Context, notBefore time.Time) (owned *corev1.Secret, problem error) {
 	caller, err := p.Catalog.Caller(p.name.Namespace, p.owner.serviceAccount)
 	caller.NotAPod = true
 	if p.owner.invalid != nil || err != nil {
@@ -144,6 +149,9 @@ func (p *pass) compute(notBefore time.Time) (owned *corev1.Secret, problem error
 	_, urgent := p.urgent.Load(p.name)
 	if p.snapshot = p.watch.Load(resolve.Need{Caller: caller, References: r.References, NotBefore: notBefore, Urgent: urgent}); p.snapshot == nil {
 		return nil, nil //nolint:nilnil // The watch says when.
+	}
+	if ready, err := p.fill(ctx); !ready {
+		return nil, err
 	}
 	data, err := r.Build(p.snapshot)
 	if err != nil {
@@ -163,7 +171,8 @@ func (p *pass) seal(owned *corev1.Secret) {
 	previous, now := cmp.Or(p.good, p.current, &corev1.Secret{}), metav1.Now().Rfc3339Copy()
 	r := record.Of(previous)
 	// An equal digest also shows that an edit which nobody saw was only damage.
-	if r.Seal(p.DigestKey, owned); record.SameDigest(owned, previous) {
+	reissued := !maps.Equal(onlyIssued(r.Versions), onlyIssued(p.versions))
+	if r.Seal(p.DigestKey, owned); record.SameDigest(owned, previous) && !reissued {
 		return
 	}
 	if p.good == nil { // Anyone may have written this record.
@@ -172,7 +181,7 @@ func (p *pass) seal(owned *corev1.Secret) {
 			r.Changes, r.Edits, r.Earlier = nil, nil, now
 		}
 	}
-	if r.Written.IsZero() || now.Before(&r.Written) || !maps.EqualFunc(r.Overlay(previous, owned).Data, previous.Data, bytes.Equal) {
+	if r.Written.IsZero() || now.Before(&r.Written) || reissued || !maps.EqualFunc(r.Overlay(previous, owned).Data, previous.Data, bytes.Equal) {
 		r.Written, r.Versions = now, p.versions
 	}
 	r.Seal(p.DigestKey, owned)

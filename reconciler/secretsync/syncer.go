@@ -29,6 +29,8 @@ type Syncer struct {
 	urgent sync.Map
 	// changed is told of each Secret that a pass is done with.
 	changed func(namespace, name string)
+	// background runs a call to a store, so that no worker waits for one.
+	background func(func(context.Context))
 
 	mu        sync.Mutex
 	targets   map[key]*target
@@ -43,6 +45,7 @@ type target struct {
 	// denied is set from when access is taken away until a read works.
 	denied  bool
 	repairs *rate.Limiter
+	orders  orders
 
 	// Guarded by the Syncer's mu. Once a workload asks for the Secret, each pass leaves a result, from reads since notBefore.
 	outcomes  []outcome
@@ -57,9 +60,10 @@ type refresh struct {
 	seen  time.Time
 }
 
-// New returns a Syncer that is yet to run.
-func New(term *work.Term, informers *Informers) *Syncer {
+// New returns a Syncer that is yet to run. What it starts in the background ends with ctx.
+func New(ctx context.Context, term *work.Term, informers *Informers) *Syncer {
 	s := &Syncer{Term: term, informers: informers, changed: func(string, string) {}, targets: map[key]*target{}, refreshes: map[key]refresh{}}
+	s.background = func(call func(context.Context)) { go call(ctx) }
 	tenant := func(name key) string { return name.Namespace }
 	s.secrets = work.NewLoop("secrets", term.Watchdog, tenant, s.sync)
 	s.statuses = work.NewLoop("secret-statuses", term.Watchdog, tenant, s.report)
@@ -82,6 +86,9 @@ func (s *Syncer) Start(ctx context.Context) {
 		}
 	})
 }
+
+// Caches are those of the Secrets and their owners.
+func (s *Syncer) Caches() kube.Cache { return s.informers }
 
 // Queues returns that of the Secrets, and that of the statuses which follow from them.
 func (s *Syncer) Queues() (secrets, statuses work.Queue) { return s.secrets, s.statuses }

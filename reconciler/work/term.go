@@ -12,6 +12,7 @@ import (
 	"github.com/keyferry/keyferry/internal/audit"
 	"github.com/keyferry/keyferry/internal/health"
 	"github.com/keyferry/keyferry/internal/kube"
+	"github.com/keyferry/keyferry/leases"
 	"github.com/keyferry/keyferry/resolve/catalog"
 	"github.com/keyferry/keyferry/resolve/digest"
 )
@@ -25,6 +26,7 @@ type Process struct {
 	Catalog  *catalog.Catalog
 	Watchdog *health.Watchdog
 	Audit    *audit.Log
+	Ledger   *leases.Ledger
 }
 
 // A Term is what the loops share while one reconciler leads and its key material stays the same.

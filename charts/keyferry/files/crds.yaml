@@ -412,6 +412,8 @@ spec:
                 type: string
               reason:
                 type: string
+              reference:
+                type: string
               retryTime:
                 format: date-time
                 type: string
@@ -419,6 +421,7 @@ spec:
             - count
             - message
             - reason
+            - reference
             - retryTime
             type: object
           holder:
@@ -481,8 +484,8 @@ spec:
                   description: Message is what is wrong with it, if anything.
                   type: string
                 reference:
-                  description: Reference has no field. Identity is whom the store
-                    issued it to.
+                  description: Reference has no field. Identity is the role that it
+                    was issued to and, after a space, any ServiceAccount.
                   type: string
                 replaceTime:
                   description: ReplaceTime is from when a new one is due, and EndTime

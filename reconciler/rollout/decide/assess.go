@@ -92,7 +92,7 @@ func (a *Assessment) IsDue() bool { return a.Wants != Reported && a.Wait.Reason 
 func Assess(w *Workload, s Settings, now time.Time) Assessment {
 	heard := w.withoutLostPods(now)
 	a := Assessment{
-		Present: w.Present, Values: w.Values, Released: w.Released, Replicas: w.Replicas, Last: w.Last,
+		Present: w.Present, Values: w.Values, Released: w.isReleased(now), Replicas: w.Replicas, Last: w.Last,
 		Unread: w.hasLatest(func(p Pod) bool { return p.Unreadable }),
 		Stale:  w.changes(func(Pod, Stale) bool { return true }),
 		Down:   w.isDown(now), Progress: heard.progress(s, now), Next: w.next(s, now),
@@ -171,7 +171,7 @@ func (w *Workload) restartWait(s Settings, urgent bool, now time.Time) Wait {
 		return waitFor(v1alpha1.ReasonBackoff, "the API server has refused its restart, as its events say", w.NotBefore)
 	case w.Last.Values == w.Values && !w.hasPod(func(p Pod) bool { return p.needs(Restart) && !w.predates(p) }):
 		return pending("it has been restarted for this change, in vain: unless it was rolled back on purpose, check that nothing undoes the annotation " + v1alpha1.RestartAnnotation + ", and restart it yourself")
-	case w.Released:
+	case w.isReleased(now):
 		return Wait{}
 	case repeats > maxRepeats:
 		return pending(fmt.Sprintf("its new pods have got an old value %d times: see what keeps changing it, and restart it yourself", repeats))
@@ -203,7 +203,7 @@ func (w *Workload) Blocks(p Pod) bool {
 // repeats is how many restarts in a row, for the present values, have made a stale pod that no outage explains.
 func (w *Workload) repeats(s Settings) int {
 	if w.Last.Values != w.Values || !w.hasPod(func(p Pod) bool {
-		return p.needs(Restart) && !p.Fallback && p.Created.Before(w.Last.Time.Add(s.Timeout))
+		return p.lacksChange() && !p.Fallback && p.Created.Before(w.Last.Time.Add(s.Timeout))
 	}) {
 		return 0
 	}
@@ -229,7 +229,7 @@ func NextUpdate(w *Workload, a Assessment, trial bool, s Settings, now time.Time
 	next.Subjects = next.Subjects[:min(len(next.Subjects), maxChanges)]
 	if a.Wants == Restart {
 		next.Values, next.Repeats = w.Values, w.repeats(s)
-		if w.Last.isRestart() && now.Sub(w.Last.Time) <= 2*w.Last.pause(s)+4*s.Backoff {
+		if w.Last.isRestart() && w.hasPod(Pod.lacksChange) && now.Sub(w.Last.Time) <= 2*w.Last.pause(s)+4*s.Backoff {
 			next.Streak = w.Last.Streak + 1
 		}
 	}

@@ -80,6 +80,9 @@ func (w *Workload) progress(s Settings, now time.Time) Progress {
 func (w *Workload) next(s Settings, now time.Time) time.Time {
 	next := Earliest(now, w.Last.Time.Add(stuckAfter), w.Last.Time.Add(s.Timeout), w.StaleSince.Add(s.Timeout), w.Noticed.Add(s.Settle))
 	for _, p := range w.Pods {
+		for _, stale := range p.Stale {
+			next = Earliest(now, next, stale.Deadline)
+		}
 		if p.Ready {
 			next = Earliest(now, next, w.provenAt(p, s), p.Crashed.Add(s.Timeout))
 		} else {

@@ -18,6 +18,7 @@ const (
 	reasonReloading = "Reloading"
 	reasonUnhealthy = "Unhealthy"
 	reasonRefused   = "Refused"
+	reasonExpired   = "Expired"
 	maxCauses       = 10
 )
 
@@ -49,8 +50,12 @@ func Conclude(w *Workload, a Assessment, answer Answer, s Settings, now time.Tim
 		if needy {
 			one = wait
 		}
+		why := one.Message
 		if len(p.Stale) > 0 && !p.Unreadable {
 			one.Message = strings.TrimSuffix(Causes([]Pod{p})+", but "+one.Message, ", but ")
+		}
+		if p.Expired != "" && !p.Terminating {
+			one.Problem = Problem{v1alpha1.Failing, reasonExpired, strings.TrimSuffix(p.Expired+", and "+cmp.Or(why, p.Problem.Message), ", and ")}
 		}
 		pods = append(pods, one)
 		if !p.Terminating || one.State != v1alpha1.Current {
@@ -69,7 +74,7 @@ func Conclude(w *Workload, a Assessment, answer Answer, s Settings, now time.Tim
 	if !worst.Until.IsZero() {
 		v.Until = new(metav1.NewTime(worst.Until.Add(time.Second - 1)).Rfc3339Copy())
 	}
-	v.Releasable = waits && v.State != v1alpha1.Pending && v.Reason != reasonSettling
+	v.Releasable = waits && v.State != v1alpha1.Pending && v.State != v1alpha1.Failing && v.Reason != reasonSettling
 	return v, pods
 }
 

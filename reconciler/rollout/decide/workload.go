@@ -44,6 +44,8 @@ type Stale struct {
 	Remedy Remedy
 	// Cause says what changed, and Advice what to do if it is only Reported.
 	Cause, Advice string
+	// Deadline is set if the value that the pod holds ends. From then on, waiting is the greater risk.
+	Deadline time.Time
 }
 
 // A Problem keeps a pod from being current, though it is not known to be stale.
@@ -66,6 +68,8 @@ type Pod struct {
 	Since, Crashed time.Time
 
 	Stale []Stale
+	// Expired says which of its values has ended, if any.
+	Expired string
 	// Fallback is set when it got last good values in an outage.
 	Fallback bool
 	Problem  Problem
@@ -76,6 +80,11 @@ type Pod struct {
 // Lacks reports whether the pod is stale in a way that a remedy would mend.
 func (p Pod) Lacks(remedy Remedy) bool {
 	return slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == remedy })
+}
+
+// lacksChange reports whether a restart would mend something other than the end of a value.
+func (p Pod) lacksChange() bool {
+	return p.needs(Restart) && slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && s.Deadline.IsZero() })
 }
 
 func (p Pod) needs(remedy Remedy) bool {
@@ -137,6 +146,15 @@ func (w *Workload) Needs() Remedy {
 		}
 	}
 	return Reported
+}
+
+// isReleased reports whether someone, or a deadline, lets its update go ahead of every window, hold and trial.
+func (w *Workload) isReleased(now time.Time) bool {
+	return w.Released || w.hasPod(func(p Pod) bool {
+		return slices.ContainsFunc(p.Stale, func(s Stale) bool {
+			return (s.Remedy == Restart || s.Remedy == Reload) && p.needs(s.Remedy) && !s.Deadline.IsZero() && !now.Before(s.Deadline)
+		})
+	})
 }
 
 func (w *Workload) hasPod(matches func(Pod) bool) bool { return slices.ContainsFunc(w.Pods, matches) }
