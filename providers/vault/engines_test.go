@@ -86,6 +86,21 @@ func (l *lab) testStaticRole(t *testing.T) {
 	providertest.RequireClass(t, providers.NotFound, err)
 }
 
+func (l *lab) testOverdueRotation(t *testing.T) {
+	l.db.query(t, "CREATE ROLE stuck LOGIN")
+	l.write(t, "database/static-roles/stuck", fields{"db_name": "main", "username": "stuck", "rotation_period": "5s"})
+	l.db.query(t, "DROP ROLE stuck")
+	i := l.issuer(t, "issuer")
+	require.Eventually(t, func() bool {
+		role, err := l.root.Logical().Read("database/static-creds/stuck")
+		return assert.NoError(t, err) && fmt.Sprint(role.Data["ttl"]) == "0"
+	}, 15*time.Second, 250*time.Millisecond)
+	before := time.Now()
+	secret, err := i.Read(t.Context(), engineRequest("database/static-creds/stuck", ""))
+	require.NoError(t, err)
+	require.WithinRange(t, secret.Rotates, before.Add(time.Second), time.Now().Add(time.Second))
+}
+
 func (l *lab) testPKI(t *testing.T) {
 	l.write(t, "sys/mounts/teams/pki", fields{"type": "pki"})
 	l.write(t, "teams/pki/root/generate/internal", fields{"common_name": "Root", "key_type": "ec", "ttl": "100h"})

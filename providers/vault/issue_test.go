@@ -33,6 +33,7 @@ path "ssh/issue/*" { capabilities = ["update"] }
 path "transit/decrypt/*" { capabilities = ["update"] }
 path "aws/*" { capabilities = ["read"] }
 path "aws/sts/*" { capabilities = ["update"] }
+path "gcp/*" { capabilities = ["read"] }
 path "ldap/*" { capabilities = ["read"] }
 path "consul/creds/*" { capabilities = ["read"] }
 path "rabbitmq/creds/*" { capabilities = ["read"] }
@@ -76,6 +77,13 @@ func TestEngines(t *testing.T) {
 		"PKI":                                       l.testPKI,
 		"SSH":                                       l.testSSH,
 		"transit":                                   l.testTransit,
+		"AWS":                                       l.testAWS,
+		"Consul":                                    l.testConsul,
+		"LDAP":                                      l.testLDAP,
+		"Kubernetes":                                l.testKubernetesEngine,
+		"RabbitMQ":                                  l.testRabbitMQ,
+		"a Google token":                            l.testGoogleToken,
+		"a rotation that is overdue":                l.testOverdueRotation,
 	} {
 		running.Go(func() { t.Run(name, test) })
 	}
@@ -200,7 +208,10 @@ func (l *lab) testDatabase(t *testing.T) {
 	require.True(t, l.works(t, issue.Secret))
 	require.True(t, issue.Lease.Renewable)
 	requireIn(t, 3*time.Hour, issue.Ends)
-	neighbour := first.issue(t, request)
+	before := first.front.Count("")
+	neighbour, err := first.try(t, request)
+	require.NoError(t, err)
+	require.Equal(t, 11, first.front.Count("")-before, "the manual gives this cost")
 	require.NotEqual(t, issue.Lease.Token, neighbour.Lease.Token)
 	first.Close()
 

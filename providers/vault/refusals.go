@@ -56,5 +56,5 @@ func engineFailure(r reply, task string) error {
 		task += " (" + state + ")"
 	}
 	return providers.Errorf(providers.Unavailable,
-		"Vault failed to %s: check that the database or service behind it is up and takes the role's settings. Vault's audit log has the cause", task)
+		"Vault failed to %s: check that the database or service behind it is up and takes the role's settings. Vault's server log or audit log has the cause", task)
 }

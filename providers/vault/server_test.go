@@ -49,7 +49,7 @@ func startVault(t *testing.T) *realVault {
 	t.Helper()
 	address := providertest.FreeAddress(t, providertest.Loopback)
 	providertest.StartProgram(t, "http://"+address+"/v1/sys/health",
-		"vault", "server", "-dev", "-dev-no-store-token", "-dev-root-token-id=root", "-dev-listen-address="+address)
+		"env", "AWS_EC2_METADATA_DISABLED=true", "vault", "server", "-dev", "-dev-no-store-token", "-dev-root-token-id=root", "-dev-listen-address="+address)
 	root, err := api.NewClient(&api.Config{Address: "http://" + address})
 	require.NoError(t, err)
 	root.SetToken("root")
