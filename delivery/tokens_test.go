@@ -7,19 +7,27 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"unique"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/features"
+	featurestesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/keyferry/keyferry/agent/wire"
+	"github.com/keyferry/keyferry/api/declaration"
 	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/delivery/payload"
 	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/internal/kube"
+	"github.com/keyferry/keyferry/internal/wake"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/stores"
 	"github.com/keyferry/keyferry/resolve/catalog"
@@ -105,4 +113,29 @@ func TestATokenIsLentWhileItsCallLastsAndTheLatestIsPreferred(t *testing.T) {
 func TestATokenThatNoSourceTookOnArrivalIsNotTrustedLater(t *testing.T) {
 	c, _ := forward(t, reviewingServer(), apiPod("1"), "later", "a:api.1.later")
 	assert.ErrorIs(t, c.pod.tokens.check("later"), errNewAudience)
+}
+
+func TestWhatIsReadAsAWorkloadIsNotKeptAtHand(t *testing.T) {
+	featurestesting.SetFeatureDuringTest(t, features.WatchListClient, false) // The fake client cannot stream a list.
+	cluster := serverWith(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "a"}}).cluster
+	store := &resolvetest.Store{Traits: stores.Store{Audience: "store"}}
+	sources := &catalog.Catalog{Namespaces: kube.Inform(cluster, &corev1.Namespace{}, &corev1.NamespaceList{}), Resolver: resolvetest.NewResolver(store,
+		v1alpha1.AccessRule{Namespaces: []string{"*"}, Paths: []string{"own"}, Identity: v1alpha1.WorkloadIdentity, Role: "r"},
+		v1alpha1.AccessRule{Namespaces: []string{"*"}, Paths: []string{"**"}})}
+	sources.Tokens = func(context.Context, providers.ServiceAccount, string) (providers.Token, error) {
+		return "a sibling's", nil
+	}
+	defer sources.DeleteSource(resolvetest.Source)
+	go sources.Namespaces.Run(t.Context())
+	require.NoError(t, kube.Await(t.Context(), sources.Namespaces.Synced))
+
+	frozen, err := declaration.Frozen{
+		Annotations: map[string]string{declaration.EnvFromKey: "[mem:own, mem:shared]"}, Targets: []declaration.Target{{Name: "app", Shares: true}},
+	}.Encode()
+	require.NoError(t, err)
+	running, read := apiPod("1"), wake.New()
+	running.injection = &payload.Injection{Frozen: unique.Make(frozen)}
+	(&Pods{catalog: sources}).keepAtHand(running, &standby{watch: sources.NewWatch(read.Send)})
+	<-read
+	assert.Equal(t, []providers.Request{{Path: "shared"}}, store.Requests())
 }
