@@ -102,7 +102,7 @@ cert-manager: ## its controllers and CRDs, for the install suite
 # Tests mostly wait for pods, so many run at once. The two longest suites run beside the others, unless LAB gives all one cluster.
 suites = $(if $(filter ...,$(SUITE)),./test/e2e/rollout ./test/e2e/install) ./test/e2e/$(SUITE)
 e2e: images $(if $(filter ... install,$(SUITE)),cert-manager) ## the tests on real pods
-	@hack/tools stores helm3 prometheus
+	@hack/tools stores helm3 prometheus postgres
 	$(go_test) $(in_cluster) -p $(if $(LAB),1,3) -parallel 8 -timeout 20m $(TESTFLAGS) $(suites)
 
 test: integration e2e
