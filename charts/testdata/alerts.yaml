@@ -114,3 +114,24 @@ tests:
         expr: *firing
         exp_samples:
           - {value: 1, labels: '{alertname="KeyferryCertificateExpiring", certificate="admission"}'}
+
+  - name: issued values in trouble
+    interval: 1m
+    input_series:
+      - *expiry
+      - *serving
+      - *leader
+      - {series: 'keyferry_actions_total{action="issue", outcome="refused", reason="Denied"}', values: 0+1x20}
+      - {series: 'keyferry_issued_values{pod="r1", source="vault", state="Live"}', values: 9+0x20}
+      - {series: 'keyferry_issued_values{pod="r1", source="vault", state="NotRenewed"}', values: 1+0x20}
+      - {series: 'keyferry_issued_values{pod="r1", source="vault", state="NotRevoked"}', values: 1+0x20}
+      - {series: 'keyferry_issued_values{pod="r1", source="vault", state="Late"}', values: 1+0x20}
+      - {series: 'keyferry_outliving_pods{pod="r1"}', values: 0+0x20}
+    promql_expr_test:
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="KeyferryIssuesFailing", reason="Denied"}'}
+          - {value: 1, labels: '{alertname="KeyferryLeasesNotRenewed", source="vault"}'}
+          - {value: 1, labels: '{alertname="KeyferryValuesEnding"}'}
+          - {value: 1, labels: '{alertname="KeyferryValuesNotRevoked", source="vault"}'}

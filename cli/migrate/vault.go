@@ -92,7 +92,7 @@ func (c *conversion) checkEngine(at manifest.Node, path string) {
 	if slices.ContainsFunc(segments[1:], func(segment string) bool {
 		return slices.Contains([]string{"creds", "static-creds", "static-cred", "sts", "issue", "sign", "token", "roleset", "cert"}, segment)
 	}) {
-		c.fail(at, "%.200s looks like a secret that Vault makes on demand, and keyferry reads KV mounts only: leave this workload with its injector", path)
+		c.fail(at, "%.200s looks like a secret that Vault makes on demand, which migrate does not carry over: convert this workload by hand, with allow: [issue]", path)
 	}
-	c.note("keyferry reads KV mounts only: check that %.100s is one", segments[0])
+	c.note("migrate carries over KV mounts only: check that %.100s is one", segments[0])
 }

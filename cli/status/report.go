@@ -46,6 +46,8 @@ type Item struct {
 	Pod        string                   `json:"-"`
 	// Version is a synced Secret's.
 	Version string `json:"version,omitempty"`
+	// EndTime is when the first of its issued values ends, however it is renewed.
+	EndTime *metav1.Time `json:"endTime,omitempty"`
 
 	IsWorkload bool `json:"-"`
 	// Named is set when the query names it, or one of its pods.
@@ -67,16 +69,23 @@ type Report struct {
 
 // WriteText is a table. It gives every reference a line when the query was narrow.
 func (r *Report) WriteText(w io.Writer) {
-	rows := [][]string{{"NAMESPACE", "NAME", "STATE", "CURRENT", "USES", "WHY"}}
+	const namespace, ends = 0, 4
+	rows := [][]string{{"NAMESPACE", "NAME", "STATE", "CURRENT", "ENDS", "USES", "WHY"}}
 	for _, item := range r.Items {
 		uses := item.describeUses(r.detailed)
-		rows = append(rows, []string{item.Namespace, item.String(), string(item.State), item.describePods(), uses[0], item.describeWhy()})
+		rows = append(rows, []string{item.Namespace, item.String(), string(item.State), item.describePods(), describeEnd(item.EndTime), uses[0], item.describeWhy()})
 		for _, use := range uses[1:] {
-			rows = append(rows, []string{"", "", "", "", use, ""})
+			rows = append(rows, []string{"", "", "", "", "", use, ""})
 		}
 	}
-	for i := 0; !r.allNamespaces && i < len(rows); i++ {
-		rows[i] = rows[i][1:]
+	anyEnds := slices.ContainsFunc(r.Items, func(item *Item) bool { return item.EndTime != nil })
+	for i := range rows {
+		if !anyEnds {
+			rows[i] = slices.Delete(rows[i], ends, ends+1)
+		}
+		if !r.allNamespaces {
+			rows[i] = slices.Delete(rows[i], namespace, namespace+1)
+		}
 	}
 	if len(r.Items) > 0 {
 		output.Table(w, rows)
@@ -84,6 +93,13 @@ func (r *Report) WriteText(w io.Writer) {
 	for _, note := range r.Notes {
 		fmt.Fprintln(w, output.Line(note))
 	}
+}
+
+func describeEnd(end *metav1.Time) string {
+	if end == nil {
+		return "-"
+	}
+	return end.UTC().Format(time.RFC3339)
 }
 
 // describeWhy adds what the item waits for, and until when.
@@ -119,6 +135,9 @@ func (i *Item) describeUses(detailed bool) (lines []string) {
 		}
 		if len(use.Versions) > 0 {
 			line += " (version " + strings.Join(use.Versions, ", ") + ")"
+		}
+		if use.EndTime != nil && detailed {
+			line += " (ends " + describeEnd(use.EndTime) + ")"
 		}
 		lines = append(lines, line)
 	}

@@ -41,7 +41,7 @@ func (s *survey) addOwn(kind string, object metav1.Object, conditions []metav1.C
 
 func (s *survey) addSynced(kind string, object metav1.Object, spec *v1alpha1.SyncedSecretSpec, status *v1alpha1.SyncedSecretStatus) *Item {
 	item := s.addOwn(kind, object, status.Conditions)
-	item.Version = status.Version
+	item.Version, item.EndTime = status.Version, status.EndTime
 	if parsed, err := recipe.Parse(spec); err == nil { // Otherwise its status says why.
 		for _, use := range parsed.Uses() {
 			if text := use.Reference.String(); !slices.ContainsFunc(item.Uses, func(u v1alpha1.Use) bool { return u.Reference == text }) {

@@ -27,6 +27,11 @@ func (s *survey) readWorkloads(ctx context.Context) error {
 			item.State, item.Reason, item.Why, item.Until, item.Trial = verdict.State, verdict.Reason, verdict.Message, verdict.Until, verdict.Trial
 			item.Pods, item.Uses, item.UsesMore, item.Objects = verdict.Pods, verdict.Uses, verdict.UsesMore, verdict.Objects
 			item.IsWorkload, item.Releasable, item.Pod = true, verdict.Releasable, verdict.Pod
+			for _, use := range verdict.Uses {
+				if item.EndTime == nil || use.EndTime.Before(item.EndTime) {
+					item.EndTime = use.EndTime
+				}
+			}
 		}
 	}, client.InNamespace(s.Namespace))
 	if !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {

@@ -55,6 +55,8 @@ func (k *Keeper) measure(out chan<- prometheus.Metric) {
 		for _, value := range record.Values {
 			state := string(value.State)
 			switch {
+			case value.State == v1alpha1.Revoking && value.Message != "" && value.Leased:
+				state = string(v1alpha1.NotRevoked)
 			case value.State != v1alpha1.Live:
 			case value.Message != "":
 				state = notRenewed

@@ -74,6 +74,37 @@ groups:
         annotations:
           summary: "{{ $value }} pods ask for secrets but run without them."
           runbook: docs/monitoring.md#keyferryuninjectedpods
+      - alert: KeyferryIssuesFailing
+        expr: sum by (reason) (rate(keyferry_actions_total{action="issue", outcome!="ok"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Values keep failing to be issued: {{ $labels.reason }}."
+          runbook: docs/monitoring.md#keyferryissuesfailing
+      - alert: KeyferryLeasesNotRenewed
+        expr: max by (source) (keyferry_issued_values{state="NotRenewed"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} leases from {{ $labels.source }} cannot be renewed, and will end with their TTL."
+          runbook: docs/monitoring.md#keyferryleasesnotrenewed
+      - alert: KeyferryValuesEnding
+        expr: >-
+          max(keyferry_workloads{reason="Expired"}) > 0
+          or max(keyferry_outliving_pods) > 0
+          or max(keyferry_issued_values{state="Late"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: An issued value that is in use has ended, or is about to and has not been replaced.
+          runbook: docs/monitoring.md#keyferryvaluesending
+      - alert: KeyferryValuesNotRevoked
+        expr: max by (source) (keyferry_issued_values{state="NotRevoked"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} values from {{ $labels.source }} may still work, though nothing holds them."
+          runbook: docs/monitoring.md#keyferryvaluesnotrevoked
       - alert: KeyferryCertificateExpiring
         expr: min by (certificate) ((keyferry_certificate_expiry_timestamp_seconds - time()) / keyferry_certificate_validity_seconds) < 0.1
         for: 1m
