@@ -51,7 +51,7 @@ func (s *Server) deliver(ctx context.Context, c *call) (*wire.Payload, error) {
 		}); err != nil {
 			return nil, err
 		}
-		if err := s.fill(ctx, c, snapshot, func(expr.Reference) bool { return true }); err != nil {
+		if _, err := s.fill(ctx, c, snapshot, func(expr.Reference) bool { return true }); err != nil {
 			return nil, err
 		}
 	}

@@ -14,17 +14,19 @@ func (p *pod) holder() v1alpha1.Holder {
 	return v1alpha1.Holder{Kind: v1alpha1.PodHolder, Namespace: p.Namespace, Name: p.Name, UID: p.UID}
 }
 
-// fill puts the pod's own values in a snapshot. Those that it may replace are issued anew if they are due.
-func (s *Server) fill(ctx context.Context, c *call, snapshot *resolve.Snapshot, mayReplace func(expr.Reference) bool) error {
+// fill puts the pod's own values in a snapshot. Those that it may replace are issued anew if they are due, or else notReplaced says why not.
+func (s *Server) fill(ctx context.Context, c *call, snapshot *resolve.Snapshot, mayReplace func(expr.Reference) bool) (notReplaced, _ error) {
 	for _, grant := range snapshot.Grants() {
 		value, err := s.ledger.Obtain(ctx, leases.Order{Holder: c.pod.holder(), Grant: grant, Actor: c.line.Actor, Keep: !mayReplace(grant.Reference)})
 		if err != nil {
-			return fmt.Errorf("%s: %w", grant.Reference, err)
+			return nil, fmt.Errorf("%s: %w", grant.Reference, err)
 		}
-		snapshot.Fill(grant, value.Secret)
+		if snapshot.Fill(grant, value.Secret); value.NotReplaced != nil {
+			notReplaced = fmt.Errorf("%s: %w", grant.Reference, value.NotReplaced)
+		}
 	}
 	c.line.References = snapshot.Audit()
-	return nil
+	return notReplaced, nil
 }
 
 // schedule is that of the first among a sidecar's values that it must replace.

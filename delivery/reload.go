@@ -46,6 +46,8 @@ type reload struct {
 	// replaces tells which issued values a reload can replace, and next is when time alone may bring new files.
 	replaces func(expr.Reference) bool
 	next     time.Time
+	// acceptsStale is set once a store's outage would keep an issued value from being replaced.
+	acceptsStale bool
 }
 
 // reload answers a sidecar once its files differ from those that it has, and it may take them.
@@ -104,7 +106,7 @@ func (r *reload) look(ctx context.Context, watch *resolve.Watch, again wake.Sign
 	if err != nil {
 		return nil, nil, err
 	}
-	need.NotBefore, need.Budget = r.notBefore, r.limits.readBudget(c.pod.Namespace)
+	need.NotBefore, need.Budget, need.AcceptsStale = r.notBefore, r.limits.readBudget(c.pod.Namespace), r.acceptsStale
 	snapshot := watch.Load(need)
 	if snapshot == nil {
 		return nil, nil, nil
@@ -141,16 +143,21 @@ func (r *reload) look(ctx context.Context, watch *resolve.Watch, again wake.Sign
 	case pod.reload != r.allowed && !slices.Contains([]string{"", sum, heldSum}, pod.reload):
 		r.allowed, r.notBefore = pod.reload, now // The reconciler has read something newer.
 		again.Send()
+	case failure != nil && !r.acceptsStale && leases.HasCome(schedule.Due, now):
+		r.acceptsStale = true
+		again.Send()
 	case failure != nil || sum == heldSum && !leases.HasCome(schedule.Due, now):
-	case r.notBefore.IsZero() && snapshot.Oldest().Before(c.arrived):
+	case snapshot.IsStale() && sum != heldSum: // Last good values may be older than the pod's.
+	case r.notBefore.IsZero() && snapshot.Oldest().Before(c.arrived) && sum != heldSum:
 		r.notBefore = c.arrived // The pod's files may be from a later read by another replica. They must never go back.
 		again.Send()
 	// Files that a hold keeps back go with an issued value that is about to end. Without them the pod would fail anyway.
 	case sum == heldSum || len(held) > 0 && leases.HasCome(schedule.Urgent, now) || r.mayTake(ctx, pod, sum):
 		r.next = now.Add(wait.Jitter(issueRetry, 1))
-		if failure = r.fill(ctx, c, snapshot, r.replaces); failure == nil {
-			answer, err = r.send(ctx, snapshot)
+		if failure, err = r.fill(ctx, c, snapshot, r.replaces); err != nil {
+			return nil, err, nil
 		}
+		answer, err = r.send(ctx, snapshot)
 	}
 	return answer, failure, err
 }

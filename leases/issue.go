@@ -40,7 +40,7 @@ func (l *Ledger) issue(ctx context.Context, record *v1alpha1.IssueRecord, after 
 	}
 	lease, err := order.Grant.Begin(ctx)
 	if err != nil {
-		return Value{}, l.report(order, value, err)
+		return Value{}, l.abandon(ctx, record, value, order, err)
 	}
 	ctx = context.WithoutCancel(ctx) // From here on, a caller that leaves must not leave it half done.
 	value.IssueTime, value.Lease = metav1.Now().Rfc3339Copy(), seal(l.key(), order.Holder, value, lease)
@@ -141,7 +141,7 @@ func SetEnd(value *v1alpha1.IssuedValue, ends time.Time) {
 	value.ReplaceTime, value.EndTime = metav1.NewTime(value.IssueTime.Add(used)).Rfc3339Copy(), metav1.NewTime(ends).Rfc3339Copy()
 }
 
-// abandon leaves a failed issue for the reconciler to revoke, and its cause as the answer to the next tries.
+// abandon leaves any claim of a failed issue for the reconciler to revoke, and its cause as the answer to the next tries.
 func (l *Ledger) abandon(ctx context.Context, record *v1alpha1.IssueRecord, value v1alpha1.IssuedValue, order Order, cause error) error {
 	class, longest := providers.ClassOf(cause), maxPause
 	if class.IsOutage() {

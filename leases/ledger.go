@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -112,10 +113,12 @@ func (l *Ledger) edit(ctx context.Context, record *v1alpha1.IssueRecord, change 
 }
 
 // count is how many values a namespace has from a source, as far as the cache knows.
+// Those that are due are left out, so that a namespace at its limit can still replace its pods.
 func (l *Ledger) count(namespace, source string) (count int) {
+	now := time.Now()
 	for _, record := range l.inNamespace(namespace) {
 		for _, value := range record.Values {
-			if SourceOf(value) == source && value.State != v1alpha1.Ended && (value.Leased || value.State != v1alpha1.Revoking) {
+			if SourceOf(value) == source && (value.State == v1alpha1.Issuing || value.State == v1alpha1.NotRevoked || !HasCome(ScheduleOf(&value).Due, now)) {
 				count++
 			}
 		}

@@ -65,23 +65,41 @@ func (l *Ledger) try(ctx context.Context, order Order) (Value, error) {
 		return Value{}, err
 	}
 	now, last := time.Now(), Newest(record, order.reference(), v1alpha1.Issuing, v1alpha1.Live)
-	if last != nil && (order.Keep || last.Identity == order.Grant.Identity() && !HasCome(last.ReplaceTime.Time, now)) {
+	isOwn := last != nil && (order.Keep || last.Identity == order.Grant.Identity())
+	isDue := isOwn && !order.Keep && last.State == v1alpha1.Live && HasCome(ScheduleOf(last).Due, now)
+	if isOwn && !isDue {
 		if value, err := l.recall(ctx, record, *last, order); err == nil || providers.ClassOf(err) != providers.NotFound {
 			return value, err
 		}
-		if age := now.Sub(last.IssueTime.Time); last.State == v1alpha1.Issuing && age < IssueTimeout {
+		if last.State == v1alpha1.Issuing && now.Sub(last.IssueTime.Time) < IssueTimeout {
 			return Value{}, errAnotherIssues
-		} else if age < minSpacing {
-			return Value{}, errJustIssued
 		}
 	}
-	if order.Keep {
+	previous := *cmp.Or(last, &v1alpha1.IssuedValue{})
+	value, failure := l.replace(ctx, record, previous, order)
+	// The holder's other values must not wait for this one.
+	if isDue && failure != nil && !errors.Is(failure, errAnotherIssues) {
+		if old, err := l.recall(ctx, record, previous, order); err == nil {
+			old.NotReplaced = failure
+			return old, nil
+		}
+	}
+	return value, failure
+}
+
+// replace has a value issued after the previous one, which may be empty, unless that must wait.
+func (l *Ledger) replace(ctx context.Context, record *v1alpha1.IssueRecord, previous v1alpha1.IssuedValue, order Order) (Value, error) {
+	latest := cmp.Or(Newest(record, order.reference(), v1alpha1.Live, v1alpha1.Ended), &v1alpha1.IssuedValue{})
+	switch failure := record.Failure; {
+	case order.Keep:
 		return Value{}, errMayNotReplace
-	}
-	if failure := record.Failure; failure != nil && failure.Reference == order.reference() && now.Before(failure.RetryTime.Time) {
+	case failure != nil && failure.Reference == order.reference() && time.Now().Before(failure.RetryTime.Time):
 		return Value{}, providers.Errorf(providers.Class(failure.Reason), "%s", failure.Message)
+	case time.Since(latest.IssueTime.Time) < minSpacing:
+		return Value{}, errJustIssued
+	default:
+		return l.issue(ctx, record, previous.ID, order)
 	}
-	return l.issue(ctx, record, cmp.Or(last, &v1alpha1.IssuedValue{}).ID, order)
 }
 
 // recall also finishes an issue that worked, but whose process did not live to say so.
@@ -103,5 +121,5 @@ func (l *Ledger) recall(ctx context.Context, record *v1alpha1.IssueRecord, value
 
 func withContent(value v1alpha1.IssuedValue, issued providers.Issue) Value {
 	issued.Secret.Version, value.Lease = value.ID, nil
-	return Value{value, issued.Secret}
+	return Value{IssuedValue: value, Secret: issued.Secret}
 }

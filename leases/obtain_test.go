@@ -160,3 +160,49 @@ func TestReplacementsAreSpreadOverTheTimeBeforeTwoThirds(t *testing.T) {
 	}
 	assert.GreaterOrEqual(t, len(minutes), 10)
 }
+
+// keepAlive renews a holder's first value until it is due.
+func keepAlive(w *leasetest.World, process *leasetest.Process, holder v1alpha1.Holder) {
+	value := process.Cached(holder).Values[0]
+	lease, err := leases.Open(w.Key, holder, value)
+	require.NoError(w, err)
+	for time.Now().Before(value.ReplaceTime.Time) {
+		leasetest.Elapse(leasetest.TTL / 2)
+		_, err = w.Store.Renew(w.Context(), lease)
+		require.NoError(w, err)
+	}
+}
+
+func TestAValueThatIsDueIsReplacedOrElseStillGiven(t *testing.T) {
+	leasetest.Run(t, func(w *leasetest.World) {
+		process := start(w)
+		first := process.Get(api)
+		keepAlive(w, process, api)
+		kept, err := process.Ask(api, true)
+		require.NoError(w, err)
+		assert.Equal(w, first.ID, kept.ID)
+
+		w.Store.FailCalls(errDown, "Begin")
+		old := process.Get(api)
+		assert.Equal(w, first.ID, old.ID)
+		require.ErrorIs(w, old.NotReplaced, errDown)
+
+		w.Store.FailCalls(nil)
+		leasetest.Elapse(2 * time.Second)
+		assert.NotEqual(w, first.ID, process.Get(api).ID)
+		requireIssues(w, 2)
+	})
+}
+
+func TestANamespaceAtItsCapCanReplaceAPodWhoseValueIsDue(t *testing.T) {
+	leasetest.Run(t, func(w *leasetest.World) {
+		process := start(w)
+		for i := range leasetest.MaxLeases {
+			process.Get(leasetest.Pod(fmt.Sprint(i)))
+		}
+		_, err := process.Ask(api, false)
+		require.ErrorContains(w, err, "maxLeasesPerNamespace")
+		keepAlive(w, process, leasetest.Pod("0"))
+		process.Get(api)
+	})
+}

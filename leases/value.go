@@ -18,10 +18,15 @@ const (
 	maxGrace = 5 * time.Minute
 )
 
+// Already stands for a time that has long passed.
+var Already = time.Unix(1, 0)
+
 // A Value is an issued value and its content.
 type Value struct {
 	v1alpha1.IssuedValue
 	Secret providers.Secret
+	// NotReplaced is why it is given although another is due.
+	NotReplaced error
 }
 
 // IsID reports whether a version names an issued value.
@@ -70,8 +75,10 @@ type Schedule struct {
 // ScheduleOf takes nil for a value that is on no record. That has ended, since nothing renews it.
 func ScheduleOf(value *v1alpha1.IssuedValue) Schedule {
 	if value == nil || value.State != v1alpha1.Live {
-		past := time.Unix(1, 0)
-		return Schedule{past, past, past}
+		return Schedule{Already, Already, Already}
+	}
+	if !value.StopTime.IsZero() {
+		return Schedule{Already, Already, value.StopTime.Time}
 	}
 	due, ends := value.ReplaceTime.Time, value.EndTime.Time
 	return Schedule{due, due.Add(ends.Sub(due) / 2), ends}

@@ -43,7 +43,11 @@ func (g Grant) Begin(ctx context.Context) (providers.Lease, error) {
 // Issue is that of providers.Issuer.
 func (g Grant) Issue(ctx context.Context, lease providers.Lease) (providers.Issue, error) {
 	return ask(ctx, g.source.connection, func(ctx context.Context, issuer providers.Issuer) (providers.Issue, error) {
-		return issuer.Issue(ctx, g.key.Request, lease)
+		request, err := g.source.connection.request(ctx, g.key)
+		if err != nil {
+			return providers.Issue{}, err
+		}
+		return issuer.Issue(ctx, request, lease)
 	})
 }
 

@@ -37,10 +37,12 @@ type Need struct {
 	// Budget, if set, is charged for each read that could not be shared. A watch that gets one read gets
 	// all that it needs, as a debt: pods that each got a part of their secrets would starve one another.
 	Budget *rate.Limiter
+	// AcceptsStale lets the last good value stand in during an outage.
+	AcceptsStale bool
 
 	failuresNotBefore time.Time
-	// forPod lets the last good value stand in during an outage. Once impatient, it waits no more.
-	forPod, impatient bool
+	// impatient waits no more.
+	impatient bool
 }
 
 // A Watch keeps the secrets of its last Load polled.
@@ -190,7 +192,7 @@ func (w *Watch) current(need Need, connection *connection, key key) (result *rea
 	}
 
 	switch {
-	case known && need.forPod && isOutage(result.err):
+	case known && need.AcceptsStale && isOutage(result.err):
 		return e.standIn(result.err)
 	case known:
 		return result, false
@@ -261,7 +263,7 @@ func (r *Resolver) Fetch(ctx context.Context, need Need) (*Snapshot, error) {
 	changed := wake.New()
 	watch := r.NewWatch(changed.Send)
 	defer watch.Close()
-	need.Urgent, need.forPod, need.failuresNotBefore = true, true, time.Now().Add(-failureShare)
+	need.Urgent, need.AcceptsStale, need.failuresNotBefore = true, true, time.Now().Add(-failureShare)
 	timeout := time.After(patience)
 	for {
 		if snapshot := watch.Load(need); snapshot != nil {

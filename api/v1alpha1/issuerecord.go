@@ -78,6 +78,9 @@ type IssuedValue struct {
 	ReplaceTime metav1.Time `json:"replaceTime,omitzero"`
 	// +optional
 	EndTime metav1.Time `json:"endTime,omitzero"`
+	// StopTime is when it ends for want of renewal. It is set while the store answers, but will not renew it.
+	// +optional
+	StopTime metav1.Time `json:"stopTime,omitzero"`
 	// Leased is set if the store can take it back, which it does unless it is renewed.
 	// +optional
 	Leased bool `json:"leased,omitempty"`

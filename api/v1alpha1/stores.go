@@ -70,7 +70,7 @@ type HTTPSURL string
 // +kubebuilder:validation:XValidation:rule="self.contains('-----BEGIN CERTIFICATE-----')",message="must be PEM text that holds -----BEGIN CERTIFICATE-----, not base64 of it"
 type CABundle string
 
-// VaultStore is a Vault server's KV mounts.
+// VaultStore is a Vault server.
 type VaultStore struct {
 	// Address is the server's, such as https://vault.example.com:8200.
 	Address URL `json:"address"`

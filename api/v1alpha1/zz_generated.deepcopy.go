@@ -415,6 +415,7 @@ func (in *IssuedValue) DeepCopyInto(out *IssuedValue) {
 	in.IssueTime.DeepCopyInto(&out.IssueTime)
 	in.ReplaceTime.DeepCopyInto(&out.ReplaceTime)
 	in.EndTime.DeepCopyInto(&out.EndTime)
+	in.StopTime.DeepCopyInto(&out.StopTime)
 	if in.Lease != nil {
 		in, out := &in.Lease, &out.Lease
 		*out = make([]byte, len(*in))

@@ -496,6 +496,11 @@ spec:
                 state:
                   description: An IssueState is how an issued value stands.
                   type: string
+                stopTime:
+                  description: StopTime is when it ends for want of renewal. It is
+                    set while the store answers, but will not renew it.
+                  format: date-time
+                  type: string
               required:
               - id
               - issueTime

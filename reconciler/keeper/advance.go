@@ -30,7 +30,8 @@ type upkeep struct {
 	// seen is when the last call that found the value working began, and shown is the same once the record says so.
 	seen, shown time.Time
 	term        providers.Term
-	renewable   bool
+	// stops is the end of the term, once the store seems set on not renewing it.
+	stops time.Time
 	// renewAt is zero if no renewal is needed, once anything has been seen.
 	renewAt time.Time
 
@@ -68,24 +69,14 @@ func advanceLive(value v1alpha1.IssuedValue, u upkeep, now time.Time) v1alpha1.I
 	case !value.Leased || u.began.IsZero():
 	case u.err != nil:
 		value.Message = work.Shorten("its lease cannot be renewed or checked: " + u.err.Error())
-		if u.term.Final {
-			value = shorten(value, u.term.Until, u.began)
+		if value.StopTime.IsZero() && !u.stops.IsZero() {
+			value.StopTime = stamp(u.stops)
 		}
-	case u.term.Final:
-		value.Message = ""
-		value = shorten(value, u.term.Until, u.began)
 	default:
-		if value.Message = ""; u.renewable && !value.EndTime.IsZero() && u.term.Until.After(value.EndTime.Add(slack)) {
-			value.EndTime = stamp(u.term.Until) // Renewals work again, or the maximum has been raised.
+		value.Message, value.StopTime = "", metav1.Time{}
+		if u.term.Final && (value.EndTime.IsZero() || u.term.Until.Before(value.EndTime.Add(-slack))) { // The maximum has been lowered.
+			leases.SetEnd(&value, u.term.Until)
 		}
-	}
-	return value
-}
-
-// shorten is for a lease that will not last as long as it was to. Its replacement is due once a third of what was left has passed.
-func shorten(value v1alpha1.IssuedValue, ends, since time.Time) v1alpha1.IssuedValue {
-	if value.EndTime.IsZero() || ends.Before(value.EndTime.Add(-slack)) {
-		value.EndTime, value.ReplaceTime = stamp(ends), stamp(leases.Earliest(value.ReplaceTime.Time, since.Add(ends.Sub(since)/3)))
 	}
 	return value
 }
@@ -96,9 +87,9 @@ func advanceRevoked(value v1alpha1.IssuedValue, u upkeep, now time.Time) (_ v1al
 		return value, false
 	case !u.revoking || u.began.IsZero():
 	case u.err != nil:
-		// What is not leased needs only its token ended, which happens by itself.
+		// Past its end the store takes it back unasked. A token with no leased value under it is not worth long.
 		value.Message = work.Shorten("it cannot be revoked yet: " + u.err.Error())
-		return value, value.Leased || now.Before(value.IssueTime.Add(time.Hour))
+		return value, !leases.HasCome(value.EndTime.Time, now.Add(-time.Hour)) && (value.Leased || now.Before(value.IssueTime.Add(time.Hour)))
 	case u.began.Sub(u.revoked) >= revokeWithin:
 		value.State, value.Message = v1alpha1.NotRevoked, fmt.Sprintf("the store has not been able to take back the value that it issued at %s, which may still work: "+
 			"see the store's log, remove what is in the way, such as a table that a database user owns, and revoke the lease there", value.IssueTime.UTC().Format(time.RFC3339))

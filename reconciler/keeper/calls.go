@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -19,6 +20,8 @@ import (
 const (
 	// minPause and maxPause bound the time between calls that do not settle the matter.
 	minPause, maxPause = 250 * time.Millisecond, 30 * time.Second
+	// blindPause is the most after a failure, if it is not known how long the lease has left.
+	blindPause = 3 * time.Second
 	// minRenewal is the least time between two renewals, and the least that one is given.
 	minRenewal = 2 * time.Second
 	// overdue is how late a look at a lease may be before its namespace is left out of ReadTimes.
@@ -34,7 +37,16 @@ func (k *Keeper) upkeepOf(holder v1alpha1.Holder, id string) upkeep {
 	return upkeep{}
 }
 
-// startCalls is for a record that says all that is known. It returns when the next call is due.
+// markShown is for a holder whose record says all that is known.
+func (k *Keeper) markShown(holder v1alpha1.Holder) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, u := range k.upkeep[holder] {
+		u.shown = u.seen
+	}
+}
+
+// startCalls goes by what is on record, so that a value is never revoked while it could still be handed out. It returns when the next call is due.
 func (k *Keeper) startCalls(record *v1alpha1.IssueRecord) (wake time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -48,9 +60,7 @@ func (k *Keeper) startCalls(record *v1alpha1.IssueRecord) (wake time.Time) {
 		if u == nil || u.revoking != revoking {
 			u = &upkeep{revoking: revoking}
 		}
-		if present[value.ID] = u; u.err == nil {
-			u.shown = u.seen
-		}
+		present[value.ID] = u
 		if at, needed := k.nextCall(value, u); u.busy || !needed {
 			continue
 		} else if at.After(now) {
@@ -62,7 +72,8 @@ func (k *Keeper) startCalls(record *v1alpha1.IssueRecord) (wake time.Time) {
 		k.background(func(ctx context.Context) {
 			after := k.call(ctx, holder, value, before)
 			k.mu.Lock()
-			*u, u.busy = after, false
+			after.busy, after.shown = false, u.shown
+			*u = after
 			k.mu.Unlock()
 			k.loop.Add(holder)
 		})
@@ -82,6 +93,8 @@ func (k *Keeper) nextCall(value v1alpha1.IssuedValue, u *upkeep) (at time.Time, 
 		pause := min(minPause<<min(u.failures-1, 16), maxPause)
 		if left := u.term.Until.Sub(u.began); left > 0 {
 			pause = min(pause, max(left/8, minPause)) // The nearer its end, the sooner it is tried again.
+		} else if u.err != nil {
+			pause = min(pause, blindPause)
 		}
 		return u.began.Add(pause), true
 	case value.Leased:
@@ -116,7 +129,7 @@ func (k *Keeper) call(ctx context.Context, holder v1alpha1.Holder, value v1alpha
 	case u.revoking:
 		u.gone, u.err = k.revoke(ctx, source, lease, &u)
 	default:
-		u.renewable, u.err = lease.Renewable, k.renew(ctx, holder, value, lease, &u)
+		u.err = k.renew(ctx, holder, value, lease, &u)
 	}
 	if u.failures++; u.err == nil && !u.revoking {
 		u.failures, u.seen = 0, u.began
@@ -124,13 +137,18 @@ func (k *Keeper) call(ctx context.Context, holder v1alpha1.Holder, value v1alpha
 	return u
 }
 
-func (k *Keeper) revoke(ctx context.Context, source string, lease providers.Lease, u *upkeep) (gone bool, err error) {
-	if _, err := resolve.OnLease(ctx, k.Catalog.Resolver, source, leases.Revoke, lease); err != nil || lease.ID == "" {
-		return err == nil, err
+// revoke asks after the value even if the store refuses, since it may be gone all the same.
+func (k *Keeper) revoke(ctx context.Context, source string, lease providers.Lease, u *upkeep) (gone bool, _ error) {
+	_, refusal := resolve.OnLease(ctx, k.Catalog.Resolver, source, leases.Revoke, lease)
+	if lease.ID == "" || providers.ClassOf(refusal).IsOutage() {
+		return refusal == nil, refusal
 	}
 	u.revoked = leases.Earliest(u.revoked, u.began)
 	survives, err := resolve.OnLease(ctx, k.Catalog.Resolver, source, providers.Issuer.Survives, lease)
-	return !survives && err == nil, err
+	if err == nil && !survives {
+		return true, nil
+	}
+	return false, cmp.Or(refusal, err)
 }
 
 // renew only looks at a lease until a third of its term has passed. That of an earlier leader is not known, so it is renewed at once.
@@ -151,16 +169,17 @@ func (k *Keeper) renew(ctx context.Context, holder v1alpha1.Holder, value v1alph
 	}
 	term, err := ask(method)
 	if err != nil {
-		// A store that answers, but has not renewed in half of the time that there was, is not going to.
-		if due && !isGone(err) && !u.term.Final && u.began.Sub(u.renewAt) > u.term.Until.Sub(u.began) {
-			if term, failure := ask(providers.Issuer.Look); failure == nil && !term.Until.IsZero() {
-				u.term, u.renewAt = term, work.Latest(u.renewAt, u.began)
-				u.term.Final = !u.seen.IsZero() || u.failures > 3
+		// A store that answers, but has refused several times and for half of the time that there was, is not going to renew it.
+		if due && !isGone(err) && u.failures >= 3 && u.began.Sub(u.renewAt) > u.term.Until.Sub(u.began) {
+			if term, failure := ask(providers.Issuer.Look); failure == nil {
+				if u.term, u.renewAt = term, leases.Earliest(u.renewAt, u.began); u.began.Sub(u.renewAt) > term.Until.Sub(u.began) {
+					u.stops = leases.Earliest(u.stops, term.Until)
+				}
 			}
 		}
 		return err
 	}
-	if u.term = term; due || u.seen.IsZero() {
+	if u.term, u.stops = term, (time.Time{}); due || u.seen.IsZero() {
 		if u.renewAt = (time.Time{}); !term.Until.IsZero() {
 			u.renewAt = u.began.Add(max(wait.Jitter(term.Until.Sub(u.began)*3/10, 1.0/9), minRenewal/2))
 		}

@@ -98,30 +98,31 @@ func (k *Keeper) sourceChanged(change kube.Change[*v1alpha1.SecretSource]) {
 // step brings one record up to date, and starts the calls that are due.
 func (k *Keeper) step(ctx context.Context, holder v1alpha1.Holder) (again time.Duration, err error) {
 	cached := k.Ledger.Cached(holder)
-	next, wake, err := k.decide(ctx, cached, time.Now())
-	switch {
-	case err != nil:
-		return 0, err
-	case cached.ResourceVersion != "" && len(next.Values) == 0 && next.Failure == nil:
-		err = k.Cluster.Delete(ctx, cached, client.Preconditions{UID: &cached.UID, ResourceVersion: &cached.ResourceVersion})
-	case !equality.Semantic.DeepEqual(cached, next):
-		err = k.Cluster.Update(ctx, next)
-	default:
-		// Calls are made for what is on record, so a value is never revoked while it could still be handed out.
-		wake = leases.Earliest(wake, k.startCalls(cached))
-		if k.loop.Answered(holder); !wake.IsZero() {
+	next, wake, doubt := k.decide(ctx, cached, time.Now())
+	isEmpty := cached.ResourceVersion != "" && len(next.Values) == 0 && next.Failure == nil
+	if !isEmpty && equality.Semantic.DeepEqual(cached, next) {
+		k.markShown(holder)
+		k.loop.Answered(holder)
+		if wake = leases.Earliest(wake, k.startCalls(cached)); !wake.IsZero() {
 			again = max(time.Until(wake), 0) + time.Millisecond
 		}
-		return again, nil
+		return again, doubt
+	}
+	if isEmpty {
+		err = k.Cluster.Delete(ctx, cached, client.Preconditions{UID: &cached.UID, ResourceVersion: &cached.ResourceVersion})
+	} else {
+		err = k.Cluster.Update(ctx, next)
 	}
 	if err == nil { // Its echo brings the next step.
 		k.announce(cached, next)
+	} else { // Renewals go on whatever cannot be written.
+		k.startCalls(cached)
 	}
 	return 0, client.IgnoreNotFound(err)
 }
 
-// decide returns the record as it should be, and when time alone may change that.
-func (k *Keeper) decide(ctx context.Context, record *v1alpha1.IssueRecord, now time.Time) (next *v1alpha1.IssueRecord, wake time.Time, err error) {
+// decide returns the record as it should be, and when time alone may change that. A value that is in doubt counts as held.
+func (k *Keeper) decide(ctx context.Context, record *v1alpha1.IssueRecord, now time.Time) (next *v1alpha1.IssueRecord, wake time.Time, doubt error) {
 	next = record.DeepCopy()
 	next.Values = nil
 	for _, value := range record.Values {
@@ -130,8 +131,9 @@ func (k *Keeper) decide(ctx context.Context, record *v1alpha1.IssueRecord, now t
 		case v1alpha1.Issuing:
 			released = value.IssueTime.Add(leases.IssueTimeout)
 		case v1alpha1.Live, v1alpha1.Ended:
+			var err error
 			if released, err = k.holders.Released(ctx, record, value); err != nil {
-				return nil, wake, err
+				released, doubt = time.Time{}, err
 			}
 		default:
 		}
@@ -145,7 +147,7 @@ func (k *Keeper) decide(ctx context.Context, record *v1alpha1.IssueRecord, now t
 			next.Failure = nil
 		}
 	}
-	return next, wake, nil
+	return next, wake, doubt
 }
 
 func ahead(t, now time.Time) time.Time {

@@ -137,7 +137,7 @@ func TestALeaseThatTheStoreWillNotRenewIsDueBeforeItEnds(t *testing.T) {
 		w.Store.FailCalls(providers.Errorf(providers.Invalid, "the policies have changed"), "Renew")
 		elapse(leasetest.TTL - 8*time.Second)
 		w.requireUsers(1)
-		assert.WithinRange(w, w.stored().EndTime.Time, time.Now(), time.Now().Add(8*time.Second))
+		assert.WithinRange(w, w.stored().StopTime.Time, time.Now(), time.Now().Add(8*time.Second))
 		assert.NotEqual(w, w.value.ID, w.webhook.Get(api).ID)
 	})
 }
@@ -211,5 +211,16 @@ func TestAValueWhoseKeyIsLostHasEnded(t *testing.T) {
 		assert.Equal(w, v1alpha1.Ended, w.stored().State)
 		w.endPod()
 		assert.Empty(w, w.webhook.List())
+	})
+}
+
+func TestRenewalsGoOnWhileTheRecordCannotBeWritten(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.UpdateFailure.Store(&errDown)
+		w.Store.FailCalls(errDown, "Renew")
+		elapse(leasetest.TTL / 2)
+		w.Store.FailCalls(nil)
+		elapse(2 * leasetest.TTL)
+		w.requireUsers(1)
 	})
 }

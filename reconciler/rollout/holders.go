@@ -65,7 +65,7 @@ func (r *Roller) releasedByPod(ctx context.Context, record *v1alpha1.IssueRecord
 		} else if err == nil && live.UID == holder.UID && !kube.HasEnded(&live) {
 			return never, nil
 		}
-		return already, nil
+		return leases.Already, nil
 	}
 	successor := leases.Newest(record, value.Reference, v1alpha1.Live)
 	if successor == nil || successor.ID == value.ID || p.injection == nil || slices.Contains(issuedIn(p.injection.Receipt), value.ID) {
@@ -84,18 +84,23 @@ func (r *Roller) releasedByPod(ctx context.Context, record *v1alpha1.IssueRecord
 func (r *Roller) releasedBySecret(record *v1alpha1.IssueRecord, value v1alpha1.IssuedValue) (never time.Time, _ error) {
 	holder := record.Holder
 	holds, written := r.syncer.Holds(record, value)
-	released := already
+	released := leases.Already
 	if !written.IsZero() {
 		released = written.Add(time.Second + leases.Grace(value))
 	}
 	if r.syncer.Holder(holder.Namespace, holder.Name) == holder && (holds || slices.ContainsFunc(r.informers.podsUsing(holder.Namespace+"/"+holder.Name), func(p *pod) bool {
 		// One that started later than this cannot have it, whatever else is known of it.
-		return r.mayHold(p, holder.Name, value, value.State == v1alpha1.Live && (written.IsZero() || p.created.Before(released)))
+		return r.mayHold(p, holder.Name, value, p.couldHave(value) && (written.IsZero() || p.created.Before(released)))
 	})) {
 		return never, nil
 	}
 	// A cache that is not in touch with the API server shows nothing to be gone.
 	return released, kube.Caches{r.Catalog, r.informers.pods, r.syncer.Caches()}.Synced()
+}
+
+// couldHave is for a pod of which it is not known which values it has. Of those that have ended, it keeps no more on record than it started with.
+func (p *pod) couldHave(value v1alpha1.IssuedValue) bool {
+	return value.State == v1alpha1.Live || value.State == v1alpha1.Ended && slices.ContainsFunc(p.starts, func(s start) bool { return !s.at.Before(value.IssueTime.Time) })
 }
 
 // mayHold goes by a pod's record of a Secret, and gives inDoubt where that does not tell.

@@ -276,7 +276,7 @@ func (o *observation) blame(p *observedPod, v *values, part part, held payload.R
 		ref := part.references[i]
 		stale := p.lacks(part.changes[i], remedy, ignored, audit.Reference{Reference: ref.String(), Version: v.snapshot.VersionOf(ref), PreviousVersion: entryAt(held, i).Version})
 		if v.snapshot.Rotates(ref) && entryAt(held, i).Version != v.snapshot.VersionOf(ref) {
-			stale.Deadline = already
+			stale.End = rotated
 		}
 	}
 	if v.snapshot.Oldest().Before(got) && o.tracked.readSince.Before(got) {

@@ -13,14 +13,11 @@ import (
 	"github.com/keyferry/keyferry/delivery/payload"
 	"github.com/keyferry/keyferry/internal/audit"
 	"github.com/keyferry/keyferry/leases"
+	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/reconciler/rollout/decide"
 	"github.com/keyferry/keyferry/reconciler/usage"
-	"github.com/keyferry/keyferry/reconciler/work"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
-
-// already is the deadline of a value that has stopped working.
-var already = time.Unix(1, 0)
 
 func (p *pod) holder() v1alpha1.Holder {
 	return v1alpha1.Holder{Kind: v1alpha1.PodHolder, Namespace: p.Namespace, Name: p.Name, UID: p.UID}
@@ -46,11 +43,13 @@ func (o *observation) observeIssued(ctx context.Context, p *observedPod, v *valu
 		return err
 	}
 	replaceable, seen := v.plan.Replaceable(p.cached.injection.OneOff), map[expr.Reference]bool{}
+	issuerAnswers := v.snapshot != nil
 	for _, ref := range v.plan.References() {
 		value := leases.Among(record, held, ref)
 		if value == nil && (v.snapshot == nil || !v.snapshot.IsIssued(ref)) {
 			continue
 		}
+		issuerAnswers = issuerAnswers && v.snapshot.IsIssued(ref)
 		change := o.change([]string{ref.Whole().String()}, "end")
 		if p.present = append(p.present, change); value == nil && !slices.ContainsFunc(held, func(id string) bool { return leases.Find(record, id) == nil }) {
 			continue // It has yet to get one, or its sidecar to say which.
@@ -63,25 +62,26 @@ func (o *observation) observeIssued(ctx context.Context, p *observedPod, v *valu
 		if leases.HasCome(schedule.Due, o.now) && !seen[ref.Whole()] {
 			seen[ref.Whole()] = true
 			stale := p.lacks(change, remedy, ignored, audit.Reference{Reference: ref.Whole().String()})
-			stale.Cause, stale.Deadline = describeEnd(ref.Whole().String(), value, o.now), o.deadline(schedule)
+			stale.Cause, stale.End = describeEnd(ref.Whole().String(), value, o.now), o.end(schedule)
 		}
 	}
+	p.MayFallBack = issuerAnswers && providers.ClassOf(v.err).IsOutage()
 	return nil
 }
 
-// observeIssuedIn returns the deadline of the values that a container has of a synced Secret, which is zero if there is none.
-func (o *observation) observeIssuedIn(ctx context.Context, p *observedPod, use usage.Use, followed *object, h held, remedy decide.Remedy) (deadline time.Time, err error) {
+// observeIssuedIn returns the schedule of the values that a container has of a synced Secret.
+func (o *observation) observeIssuedIn(ctx context.Context, p *observedPod, use usage.Use, followed *object, h held, remedy decide.Remedy) (first leases.Schedule, _ error) {
 	if followed.synced == nil {
-		return deadline, nil
+		return first, nil
 	}
 	holder := o.roller.syncer.Holder(o.key.Namespace, use.Object.Name)
 	record, err := o.roller.Ledger.Covering(ctx, holder, h.Issued)
 	if err != nil {
-		return deadline, err
+		return first, err
 	}
 	for _, value := range record.Values {
-		if !h.isKnown() && value.State == v1alpha1.Live { // It may have any.
-			deadline = leases.Earliest(deadline, o.deadline(leases.ScheduleOf(&value)))
+		if !h.isKnown() && p.cached.couldHave(value) {
+			first = first.Or(leases.ScheduleOf(&value))
 		}
 	}
 	for _, id := range h.Issued {
@@ -89,22 +89,23 @@ func (o *observation) observeIssuedIn(ctx context.Context, p *observedPod, use u
 		if value != nil {
 			name = value.Reference
 		}
-		deadline = leases.Earliest(deadline, o.deadline(o.holdsIssued(p, useKey{}, name, value, remedy)))
+		first = first.Or(o.holdsIssued(p, useKey{}, name, value, remedy))
 		for _, ref := range followed.origins(use.Key) {
 			if value != nil && ref.Whole().String() == value.Reference {
-				o.endsBy(useKey{use.Object.Name, ref.String()}, value.EndTime.Time)
+				o.endsBy(useKey{use.Object.Name, ref.String()}, value)
 			}
 		}
 	}
-	return deadline, nil
+	o.next = decide.Earliest(o.now, o.next, first.Due)
+	return first, nil
 }
 
 // holdsIssued notes what follows for a pod from one value. That is nil if it is on no record.
 func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value *v1alpha1.IssuedValue, remedy decide.Remedy) leases.Schedule {
 	schedule := leases.ScheduleOf(value)
-	o.next = decide.Earliest(o.now, o.next, schedule.Due, schedule.Ends)
+	o.next = decide.Earliest(o.now, o.next, schedule.Due, schedule.Urgent, schedule.Ends)
 	if value != nil {
-		o.endsBy(use, value.EndTime.Time)
+		o.endsBy(use, value)
 	}
 	byHand := remedy == decide.Reported || remedy == decide.Restart && o.workload.blocked != ""
 	switch {
@@ -113,6 +114,8 @@ func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value
 	case byHand && !schedule.Ends.IsZero() && (leases.HasCome(schedule.Due, o.now) || o.runsUntil(p.cached).After(schedule.Ends)):
 		p.outlives = fmt.Sprintf("%s, and keyferry will not replace it in this pod: have the pod end before that, or take the value as a file with on-change: reload.",
 			describeEnd(name, value, o.now))
+	case !p.Latest && remedy == decide.Restart && leases.HasCome(schedule.Urgent, o.now):
+		p.outlives = describeEnd(name, value, o.now) + ", and the rollout has yet to replace this pod: see why its new pods are not ready."
 	}
 	if value != nil && value.State == v1alpha1.Live && value.Message != "" {
 		p.has(v1alpha1.Unknown, "NotRenewed", name+": "+value.Message)
@@ -120,13 +123,17 @@ func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value
 	return schedule
 }
 
-func (o *observation) endsBy(use useKey, ends time.Time) {
-	if !ends.IsZero() {
+func (o *observation) endsBy(use useKey, value *v1alpha1.IssuedValue) {
+	if ends := endOf(value); !ends.IsZero() {
 		o.ends[use] = leases.Earliest(o.ends[use], ends)
 	}
 }
 
-func (o *observation) endOf(use useKey) *metav1.Time {
+func endOf(value *v1alpha1.IssuedValue) time.Time {
+	return leases.Earliest(value.EndTime.Time, value.StopTime.Time)
+}
+
+func (o *observation) firstEnd(use useKey) *metav1.Time {
 	if ends, found := o.ends[use]; found {
 		return &metav1.Time{Time: ends}
 	}
@@ -141,13 +148,18 @@ func (o *observation) runsUntil(p *pod) time.Time {
 	return o.now.AddDate(100, 0, 0)
 }
 
-// deadline is from when nothing may hold up a replacement. It leaves a rollout its whole time, where the value lives long enough for that.
-func (o *observation) deadline(schedule leases.Schedule) time.Time {
-	if schedule.Ends.IsZero() {
-		return time.Time{}
+// end is empty until a value is due. Its deadline leaves a rollout its whole time, where the value lives long enough for that.
+func (o *observation) end(schedule leases.Schedule) decide.End {
+	if !leases.HasCome(schedule.Due, o.now) {
+		return decide.End{}
 	}
-	return work.Latest(schedule.Due, leases.Earliest(schedule.Urgent, schedule.Ends.Add(-o.roller.settings.Timeout)))
+	return decide.End{
+		Deadline: leases.Earliest(schedule.Urgent, schedule.Ends.Add(-o.roller.settings.Timeout)), LastCall: schedule.Urgent, Lost: schedule.Ends.Equal(leases.Already),
+	}
 }
+
+// rotated is the end of a value that the store has replaced by itself.
+var rotated = decide.End{Deadline: leases.Already, LastCall: leases.Already}
 
 func describeEnd(name string, value *v1alpha1.IssuedValue, now time.Time) string {
 	switch {
@@ -155,9 +167,9 @@ func describeEnd(name string, value *v1alpha1.IssuedValue, now time.Time) string
 		return name + " has lost its IssueRecord, so nothing renews it"
 	case value.State != v1alpha1.Live:
 		return name + " has ended (" + cmp.Or(value.Message, "it is being revoked") + ")"
-	case leases.HasCome(value.EndTime.Time, now):
-		return name + " ended at " + value.EndTime.UTC().Format(time.RFC3339)
+	case leases.HasCome(endOf(value), now):
+		return name + " ended at " + endOf(value).UTC().Format(time.RFC3339)
 	default:
-		return name + " ends at " + value.EndTime.UTC().Format(time.RFC3339)
+		return name + " ends at " + endOf(value).UTC().Format(time.RFC3339)
 	}
 }

@@ -231,17 +231,17 @@ func (o *observation) observeUse(ctx context.Context, p *observedPod, record *re
 		return nil
 	}
 	held, present, started := record.settle(use, followed, remedy == decide.UnderWay)
-	deadline, err := o.observeIssuedIn(ctx, p, use, followed, held, remedy)
+	schedule, err := o.observeIssuedIn(ctx, p, use, followed, held, remedy)
 	switch {
 	case !started:
 		p.has(v1alpha1.Waiting, decide.ReasonStarting, "the pod "+p.Name+" has yet to start")
 	case held.Digest != present:
-		versions := record.after.Versions[use.Object.String()]
+		versions, end := record.after.Versions[use.Object.String()], o.end(schedule)
 		if followed.hasRotated(use.Key, versions) {
-			deadline = already
+			end = rotated
 		}
 		change, causes := o.blameObject(use, followed, change, versions)
-		p.lacks(change, remedy, advice, causes...).Deadline = deadline
+		p.lacks(change, remedy, advice, causes...).End = end
 	case held.Guessed && !followed.content.Replaced().IsZero():
 		p.has(v1alpha1.Unknown, decide.ReasonNoEvidence, fmt.Sprintf("%s replaces an immutable one, which the node of the pod %s may have kept: "+
 			"stop every pod there that uses it, or give it a new name", use.Object, p.Name))

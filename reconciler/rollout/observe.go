@@ -76,7 +76,7 @@ func (o *observation) observe(ctx context.Context) error {
 		p := &observedPod{cached: cached, policy: w.policy.Over(cached.policy), conditions: conditions{}, files: cached.files, Pod: decide.Pod{
 			Name: cached.Name, Created: cached.CreationTimestamp.Time, Terminating: cached.DeletionTimestamp != nil,
 			Latest: o.roller.informers.isLatest(o.key, w, cached), Ready: cached.ready, Faulty: cached.faulty, Since: cached.since, Crashed: cached.crashed,
-			Unstarted: cached.unstarted, Silent: cached.silent,
+			Unstarted: cached.unstarted, Silent: cached.silent, AwaitsSecrets: cached.injection != nil && cached.injection.Waiting != nil,
 		}}
 		if p.Terminating && len(cached.starts) == 0 {
 			continue

@@ -88,7 +88,7 @@ func (o *observation) listUses(v *v1alpha1.Verdict) {
 	}) {
 		use := *o.uses[k]
 		slices.Sort(use.Versions)
-		use.EndTime = o.endOf(k)
+		use.EndTime = o.firstEnd(k)
 		if size += len(fmt.Sprint(use)) + len(`{"reference":"","via":"","versions":[]}`); size > maxUsesSize {
 			v.UsesMore = true
 			break

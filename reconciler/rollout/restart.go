@@ -80,10 +80,17 @@ func (o *observation) restart(ctx context.Context, update decide.Update, causes 
 	return err
 }
 
-// unblock evicts a stale pod that is unready, since the controller of a StatefulSet or an Argo Rollout would wait for it for ever.
+// unblock evicts a stale pod that its controller would not replace: an unready one for which that of a StatefulSet or
+// an Argo Rollout would wait for ever, or one that a Deployment keeps, with a value that is ending, while its new pods fail.
 func (o *observation) unblock(ctx context.Context, w *decide.Workload, a *decide.Assessment) error {
-	i := slices.IndexFunc(w.Pods, w.Blocks)
-	if kind := kindOf(o.key); kind != statefulSetKind && kind != argoKind || i < 0 || a.Unread {
+	i, which, why := -1, "unready pod", "blocks the restart"
+	switch kindOf(o.key) {
+	case statefulSetKind, argoKind:
+		i = slices.IndexFunc(w.Pods, w.Blocks)
+	case deploymentKind:
+		i, which, why = w.Stranded(o.now), "old pod", "is left over from a rollout that is stuck"
+	}
+	if i < 0 || a.Unread {
 		return nil
 	}
 	p := o.pods[i]
@@ -92,7 +99,7 @@ func (o *observation) unblock(ctx context.Context, w *decide.Workload, a *decide
 		&policyv1.Eviction{ObjectMeta: name, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(p.cached.UID))}})
 	switch {
 	case apierrors.IsTooManyRequests(err):
-		o.event(corev1.EventTypeWarning, "EvictionRefused", "The unready pod "+p.Name+" blocks the restart, and a PodDisruptionBudget protects it: "+
+		o.event(corev1.EventTypeWarning, "EvictionRefused", "The "+which+" "+p.Name+" "+why+", and a PodDisruptionBudget protects it: "+
 			"delete the pod, or set the budget's unhealthyPodEvictionPolicy to AlwaysAllow.")
 		o.next = decide.Earliest(o.now, o.next, o.now.Add(refusedRetry))
 		return nil
@@ -100,7 +107,7 @@ func (o *observation) unblock(ctx context.Context, w *decide.Workload, a *decide
 		line := o.auditLine(p.causes)
 		line.Kind, line.Name, line.UID, line.Reason = podKind.Kind, p.Name, string(p.cached.UID), "Evicted"
 		o.roller.Audit.Write(line)
-		o.event(corev1.EventTypeNormal, "Evicted", "Evicted the unready pod "+p.Name+", which blocked the restart, since "+decide.Causes(w.Pods[i:i+1])+".")
+		o.event(corev1.EventTypeNormal, "Evicted", "Evicted the "+which+" "+p.Name+", which "+why+", since "+decide.Causes(w.Pods[i:i+1])+".")
 	}
 	return client.IgnoreNotFound(err)
 }

@@ -112,14 +112,19 @@ func (p *pass) fillOne(ctx context.Context, grant resolve.Grant, o *order) (read
 		if err != nil {
 			return false, err
 		}
-		if schedule := leases.ScheduleOf(leases.Find(issued, o.value.ID)); !leases.HasCome(schedule.Due, now) {
+		schedule := leases.ScheduleOf(leases.Find(issued, o.value.ID))
+		isDue := leases.HasCome(schedule.Due, now)
+		if ready = !isDue || o.value.NotReplaced != nil; ready {
 			p.snapshot.Fill(grant, o.value.Secret)
-			p.next, p.ends = leases.Earliest(p.next, schedule.Due), leases.Earliest(p.ends, schedule.Ends)
+			p.ends = leases.Earliest(p.ends, schedule.Ends)
+		}
+		if !isDue {
+			p.next = leases.Earliest(p.next, schedule.Due)
 			return true, nil
 		}
 	}
 	if now.Before(o.retryAt) {
-		p.next = o.retryAt
+		p.next = leases.Earliest(p.next, o.retryAt)
 	} else if !o.busy {
 		o.busy = true
 		syncer, all, name := p.Syncer, &p.orders, p.name
@@ -134,13 +139,16 @@ func (p *pass) fillOne(ctx context.Context, grant resolve.Grant, o *order) (read
 	if o.err != nil {
 		return false, fmt.Errorf("%s: %w", grant.Reference, o.err)
 	}
-	return false, nil
+	if ready {
+		p.notReplaced = fmt.Errorf("%s is due, and cannot be replaced: %w", grant.Reference, o.value.NotReplaced)
+	}
+	return ready, nil
 }
 
 func (all *orders) answer(o *order, value leases.Value, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if o.busy, o.value, o.err = false, value, err; err == nil {
+	if o.busy, o.value, o.err = false, value, err; err == nil && value.NotReplaced == nil {
 		o.failures = 0
 	}
 	o.retryAt, o.failures = time.Now().Add(min(time.Second/2<<min(o.failures, 8), maxOrderPause)), o.failures+1

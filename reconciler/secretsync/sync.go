@@ -41,6 +41,8 @@ type pass struct {
 	wrote    bool
 	// next is when an issued value must be looked at again, and ends is when the first does.
 	next, ends time.Time
+	// notReplaced is a problem that does not keep the other keys from being written.
+	notReplaced error
 }
 
 func (s *Syncer) sync(ctx context.Context, name key) (time.Duration, error) {
@@ -163,7 +165,7 @@ func (p *pass) compute(ctx context.Context, notBefore time.Time) (owned *corev1.
 	}}
 	metav1.SetMetaDataLabel(&owned.ObjectMeta, v1alpha1.SyncedByLabel, p.owner.kind())
 	p.seal(owned)
-	return owned, nil
+	return owned, p.notReplaced
 }
 
 // seal gives owned the record that it had, with the time and versions brought up to date if its data is new.

@@ -92,7 +92,7 @@ func (a *Assessment) IsDue() bool { return a.Wants != Reported && a.Wait.Reason 
 func Assess(w *Workload, s Settings, now time.Time) Assessment {
 	heard := w.withoutLostPods(now)
 	a := Assessment{
-		Present: w.Present, Values: w.Values, Released: w.isReleased(now), Replicas: w.Replicas, Last: w.Last,
+		Present: w.Present, Values: w.Values, Released: w.Released || w.isUrgent(now), Replicas: w.Replicas, Last: w.Last,
 		Unread: w.hasLatest(func(p Pod) bool { return p.Unreadable }),
 		Stale:  w.changes(func(Pod, Stale) bool { return true }),
 		Down:   w.isDown(now), Progress: heard.progress(s, now), Next: w.next(s, now),
@@ -102,7 +102,7 @@ func Assess(w *Workload, s Settings, now time.Time) Assessment {
 	a.Reached = w.hasLatest(func(p Pod) bool { return !p.Unstarted && (!w.Last.isRestart() || !w.predates(p)) })
 	a.Last.Trial = w.Last.Trial && a.Progress != Steady // What befalls it later is not the value's doing.
 	broken := w.Last.Trial && heard.hasLatest(func(p Pod) bool { return !w.predates(p) && p.isDown(now) || w.isBroken(p, s, now) })
-	if !a.Unread {
+	if !a.Unread || w.isUrgent(now) && !w.hasLatest(func(p Pod) bool { return p.Unreadable && !p.MayFallBack }) {
 		a.Wants, a.Wait = w.request(s, a.Down || broken, now)
 	}
 	a.For = w.changes(func(p Pod, stale Stale) bool {
@@ -171,13 +171,13 @@ func (w *Workload) restartWait(s Settings, urgent bool, now time.Time) Wait {
 		return waitFor(v1alpha1.ReasonBackoff, "the API server has refused its restart, as its events say", w.NotBefore)
 	case w.Last.Values == w.Values && !w.hasPod(func(p Pod) bool { return p.needs(Restart) && !w.predates(p) }):
 		return pending("it has been restarted for this change, in vain: unless it was rolled back on purpose, check that nothing undoes the annotation " + v1alpha1.RestartAnnotation + ", and restart it yourself")
-	case w.isReleased(now):
+	case w.Released || w.isUrgent(now) && !w.needsRestartFor(isLoss):
 		return Wait{}
 	case repeats > maxRepeats:
 		return pending(fmt.Sprintf("its new pods have got an old value %d times: see what keeps changing it, and restart it yourself", repeats))
 	case now.Before(rested):
 		return waitFor(v1alpha1.ReasonBackoff, "its values keep changing", rested)
-	case !urgent && !w.Window.IsOpen(now):
+	case !urgent && !w.isUrgent(now) && !w.Window.IsOpen(now):
 		return waitFor(v1alpha1.ReasonWindow, "the maintenance window is "+w.Window.String(), w.Window.Opens(now))
 	default:
 		return Wait{}
@@ -200,10 +200,22 @@ func (w *Workload) Blocks(p Pod) bool {
 	return p.Lacks(Restart) && !p.Ready && !p.Latest && !p.Terminating && w.predates(p) && !w.Behind && w.Last.Values == w.Values
 }
 
+// Stranded returns the index of a pod to evict, or -1: one whose value is about to end while the pods that are to replace it fail.
+// Its own ReplicaSet then makes one with a new value. The next waits until that is ready.
+func (w *Workload) Stranded(now time.Time) int {
+	stuck := w.Refused != "" || w.hasLatest(func(p Pod) bool { return p.isDown(now) && !p.AwaitsSecrets })
+	if !stuck || w.Behind || w.hasPod(func(p Pod) bool { return !p.Latest && (p.Terminating || !p.Ready && len(p.Stale) == 0) }) {
+		return -1
+	}
+	return slices.IndexFunc(w.Pods, func(p Pod) bool {
+		return !p.Latest && slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && hasCome(s.LastCall, now) })
+	})
+}
+
 // repeats is how many restarts in a row, for the present values, have made a stale pod that no outage explains.
 func (w *Workload) repeats(s Settings) int {
 	if w.Last.Values != w.Values || !w.hasPod(func(p Pod) bool {
-		return p.lacksChange() && !p.Fallback && p.Created.Before(w.Last.Time.Add(s.Timeout))
+		return p.needsRestartFor(isChange) && !p.Fallback && p.Created.Before(w.Last.Time.Add(s.Timeout))
 	}) {
 		return 0
 	}
@@ -228,8 +240,8 @@ func NextUpdate(w *Workload, a Assessment, trial bool, s Settings, now time.Time
 	next.Subjects = slices.Compact(next.Subjects)
 	next.Subjects = next.Subjects[:min(len(next.Subjects), maxChanges)]
 	if a.Wants == Restart {
-		next.Values, next.Repeats = w.Values, w.repeats(s)
-		if w.Last.isRestart() && w.hasPod(Pod.lacksChange) && now.Sub(w.Last.Time) <= 2*w.Last.pause(s)+4*s.Backoff {
+		next.Values, next.Repeats, next.Unpaced = w.Values, w.repeats(s), a.Released
+		if w.Last.isRestart() && (w.needsRestartFor(isChange) || w.needsRestartFor(isLoss)) && now.Sub(w.Last.Time) <= 2*w.Last.pause(s)+4*s.Backoff {
 			next.Streak = w.Last.Streak + 1
 		}
 	}

@@ -81,7 +81,7 @@ func (w *Workload) next(s Settings, now time.Time) time.Time {
 	next := Earliest(now, w.Last.Time.Add(stuckAfter), w.Last.Time.Add(s.Timeout), w.StaleSince.Add(s.Timeout), w.Noticed.Add(s.Settle))
 	for _, p := range w.Pods {
 		for _, stale := range p.Stale {
-			next = Earliest(now, next, stale.Deadline)
+			next = Earliest(now, next, stale.Deadline, stale.LastCall)
 		}
 		if p.Ready {
 			next = Earliest(now, next, w.provenAt(p, s), p.Crashed.Add(s.Timeout))

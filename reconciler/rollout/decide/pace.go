@@ -83,7 +83,7 @@ func (p *plan) queue(answers map[v1alpha1.Workload]Answer) (due []v1alpha1.Workl
 		if going {
 			answers[workload] = earlier
 		}
-		if a.InFlight || going && a.Wants == Restart {
+		if a.InFlight && !a.Last.Unpaced || going && a.Wants == Restart && !a.Released {
 			p.takeSlot(workload)
 		}
 		if a.Progress == Stuck {
@@ -131,9 +131,9 @@ func (p *plan) answer(workload v1alpha1.Workload, a *Assessment) Answer {
 	if wait := p.wait(workload, tries); wait.Reason != "" {
 		return Answer{Wait: wait}
 	}
-	if a.Wants == Restart && !a.InFlight {
+	if a.Wants == Restart && !a.Released && (!a.InFlight || a.Last.Unpaced) {
 		// No namespace gets every slot, so one alone cannot keep the others waiting.
-		if slots := p.settings.MaxConcurrent; !a.Released && (p.inFlight[""] >= slots || p.inFlight[workload.Namespace] >= max(slots-1, 1)) {
+		if slots := p.settings.MaxConcurrent; p.inFlight[""] >= slots || p.inFlight[workload.Namespace] >= max(slots-1, 1) {
 			return Answer{Wait: waitFor(v1alpha1.ReasonSlot, "too many other restarts are in flight", time.Time{})}
 		}
 		p.takeSlot(workload)

@@ -44,9 +44,18 @@ type Stale struct {
 	Remedy Remedy
 	// Cause says what changed, and Advice what to do if it is only Reported.
 	Cause, Advice string
-	// Deadline is set if the value that the pod holds ends. From then on, waiting is the greater risk.
-	Deadline time.Time
+	End
 }
+
+// An End is set where the value that a pod holds is due to stop working.
+type End struct {
+	// From Deadline on, waiting is the greater risk. From LastCall on, so is keeping the pod.
+	Deadline, LastCall time.Time
+	// Lost is set if it has stopped before it could be replaced. Its successor may fare no better.
+	Lost bool
+}
+
+func hasCome(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }
 
 // A Problem keeps a pod from being current, though it is not known to be stale.
 type Problem struct {
@@ -64,6 +73,8 @@ type Pod struct {
 	Ready, Faulty bool
 	// Unstarted is set until a kubelet takes it up. Silent is set when it has a node, which has not done that or has stopped reporting.
 	Unstarted, Silent bool
+	// AwaitsSecrets is set while its agent runs.
+	AwaitsSecrets bool
 	// Since is when it last became ready or unready, started a container or reloaded. Crashed is when a container was last restarted.
 	Since, Crashed time.Time
 
@@ -75,6 +86,8 @@ type Pod struct {
 	Problem  Problem
 	// Unreadable is set when the Problem is that its values cannot be had, so that a new pod would not start.
 	Unreadable bool
+	// MayFallBack is set if it would all the same, on last good values and newly issued ones.
+	MayFallBack bool
 }
 
 // Lacks reports whether the pod is stale in a way that a remedy would mend.
@@ -82,10 +95,12 @@ func (p Pod) Lacks(remedy Remedy) bool {
 	return slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == remedy })
 }
 
-// lacksChange reports whether a restart would mend something other than the end of a value.
-func (p Pod) lacksChange() bool {
-	return p.needs(Restart) && slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && s.Deadline.IsZero() })
+func (p Pod) needsRestartFor(matches func(Stale) bool) bool {
+	return p.needs(Restart) && slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && matches(s) })
 }
+
+func isChange(s Stale) bool { return s.Deadline.IsZero() }
+func isLoss(s Stale) bool   { return s.Lost }
 
 func (p Pod) needs(remedy Remedy) bool {
 	return !p.Terminating && (p.Latest || remedy != Restart) && p.Lacks(remedy)
@@ -104,6 +119,8 @@ type Update struct {
 	Release string `json:"release,omitempty"`
 	// Repeats counts the restarts that preceded it for the same values.
 	Repeats int `json:"repeats,omitempty"`
+	// Unpaced is set if it waited for no slot. It then holds none, or one namespace could take them all.
+	Unpaced bool `json:"unpaced,omitempty"`
 }
 
 func (u Update) isRestart() bool { return u.Values != "" }
@@ -148,13 +165,17 @@ func (w *Workload) Needs() Remedy {
 	return Reported
 }
 
-// isReleased reports whether someone, or a deadline, lets its update go ahead of every window, hold and trial.
-func (w *Workload) isReleased(now time.Time) bool {
-	return w.Released || w.hasPod(func(p Pod) bool {
+// isUrgent reports whether a deadline lets its update go ahead of every window, hold, trial and slot.
+func (w *Workload) isUrgent(now time.Time) bool {
+	return w.hasPod(func(p Pod) bool {
 		return slices.ContainsFunc(p.Stale, func(s Stale) bool {
-			return (s.Remedy == Restart || s.Remedy == Reload) && p.needs(s.Remedy) && !s.Deadline.IsZero() && !now.Before(s.Deadline)
+			return (s.Remedy == Restart || s.Remedy == Reload) && p.needs(s.Remedy) && hasCome(s.Deadline, now)
 		})
 	})
+}
+
+func (w *Workload) needsRestartFor(matches func(Stale) bool) bool {
+	return w.hasPod(func(p Pod) bool { return p.needsRestartFor(matches) })
 }
 
 func (w *Workload) hasPod(matches func(Pod) bool) bool { return slices.ContainsFunc(w.Pods, matches) }
