@@ -55,37 +55,24 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 	if err := found.checkPath(ref); err != nil {
 		return nil, nil, err
 	}
-	judged := ref.Path
-	if ref.Children {
-		judged = expr.JoinPath(judged, "*")
-	}
-	if found.store.FoldsCase {
-		judged = foldCase(judged)
-	}
 	if ref.Parameters != "" {
 		if err := found.checkEngine(ref); err != nil {
 			return nil, nil, err
 		}
 	}
-	// That the path is no engine's says least, since the rule may allow stored secrets too.
-	var nearest, noEngine error
+	var nearest error
 	for _, verb := range []v1alpha1.Verb{v1alpha1.Issue, v1alpha1.Read} {
-		for i := range found.rules {
-			rule := &found.rules[i]
-			if !rule.grants(verb) || !rule.allows(caller, judged) {
-				continue
-			}
-			if verb == v1alpha1.Issue {
-				if noEngine = found.checkEngine(ref); noEngine != nil {
-					break
-				}
-			}
-			k, err := found.keyFor(rule, verb, caller, ref)
-			if nearest = cmp.Or(nearest, err); err == nil {
-				keys = append(keys, k)
-				break
-			}
+		// Of two refusals, the one about stored secrets stands, unless parameters show that an engine is meant.
+		switch k, err := found.firstKey(verb, caller, ref); {
+		case err == nil:
+			keys = append(keys, k)
+		case !errors.Is(err, ErrNoRule) && (nearest == nil || ref.Parameters == ""):
+			nearest = err
 		}
+	}
+	if len(keys) == 0 {
+		return nil, nil, cmp.Or(nearest, fmt.Errorf("%w of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule",
+			ErrNoRule, ref.Source, caller.describe()))
 	}
 	// The lack of a token does not pass a pod on to a later rule, or it could choose who the store sees.
 	if caller.CheckToken != nil && slices.ContainsFunc(keys, func(k key) bool { return k.ServiceAccount.Name != "" }) {
@@ -93,24 +80,49 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 			return nil, nil, err
 		}
 	}
-	if len(keys) > 0 {
-		return found, keys, nil
+	return found, keys, nil
+}
+
+func (c Caller) describe() string {
+	switch {
+	case c.ServiceAccount == "":
+		return fmt.Sprintf("the namespace %q", c.Namespace)
+	case c.NotAPod:
+		return fmt.Sprintf("a synced Secret with the ServiceAccount %q in the namespace %q", c.ServiceAccount, c.Namespace)
+	default:
+		return fmt.Sprintf("the ServiceAccount %q in the namespace %q", c.ServiceAccount, c.Namespace)
 	}
-	who := fmt.Sprintf("the namespace %q", caller.Namespace)
-	if caller.ServiceAccount != "" {
-		who = fmt.Sprintf("the ServiceAccount %q in %s", caller.ServiceAccount, who)
+}
+
+// firstKey is by the first rule that can serve the caller. With none, it says why the first that matches cannot, or is ErrNoRule.
+func (s *source) firstKey(verb v1alpha1.Verb, caller Caller, ref expr.Reference) (_ key, refusal error) {
+	judged := ref.Path
+	if ref.Children {
+		judged = expr.JoinPath(judged, "*")
 	}
-	if caller.ServiceAccount != "" && caller.NotAPod {
-		who = "a synced Secret with " + who
+	if s.store.FoldsCase {
+		judged = foldCase(judged)
 	}
-	return nil, nil, cmp.Or(nearest, noEngine,
-		fmt.Errorf("%w of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule", ErrNoRule, ref.Source, who))
+	for i := range s.rules {
+		if rule := &s.rules[i]; rule.grants(verb) && rule.allows(caller, judged) {
+			k, err := s.keyFor(rule, verb, caller, ref)
+			if err == nil {
+				return k, nil
+			}
+			refusal = cmp.Or(refusal, err)
+		}
+	}
+	return key{}, cmp.Or(refusal, ErrNoRule)
 }
 
 // keyFor is for a rule that matches the caller and the path.
 func (s *source) keyFor(rule *rule, verb v1alpha1.Verb, caller Caller, ref expr.Reference) (k key, err error) {
 	k = key{providers.Request{Path: ref.Path, Version: ref.Version, Parameters: ref.Parameters, Engine: verb == v1alpha1.Issue}, ref.Children}
-	if !k.Engine && ref.Parameters != "" {
+	if k.Engine {
+		if err := s.checkEngine(ref); err != nil {
+			return key{}, err
+		}
+	} else if ref.Parameters != "" {
 		return key{}, providers.Errorf(providers.Denied, "the access rule for this path allows only stored secrets, which take no parameters: ask an administrator for allow: [issue]")
 	}
 	if rule.isWorkloads() && caller.ServiceAccount == "" {

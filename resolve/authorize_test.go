@@ -117,6 +117,7 @@ func TestWhomTheStoreSees(t *testing.T) {
 		{"{allow: [issue, read]}", apiPod, "db", "read as  with "},
 		{"{allow: [issue, read]}", apiPod, "db?ttl=1h", "this is no endpoint"},
 		{"{allow: [issue, read]}", apiPod, "db?role=x", "does not let a reference pick"},
+		{"{allow: [issue, read]}", apiPod, "creds/x?role=x&ttl=1h", "does not let a reference pick"},
 		{"{allow: [issue, read], identity: workload, role: r}", bareSync, "db", "set serviceAccountName"},
 		{"{allow: [issue], paths: [creds/a]}", apiPod, "creds/b", "no access rule"},
 	} {

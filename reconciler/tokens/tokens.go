@@ -60,7 +60,7 @@ func (r *Requester) Token(ctx context.Context, account providers.ServiceAccount,
 func (r *Requester) check(account providers.ServiceAccount, audience string) error {
 	switch {
 	case account.Namespace == r.cluster.Namespace:
-		return providers.Errorf(providers.Denied, "keyferry requests no token for a ServiceAccount of its own namespace: move this to another namespace")
+		return fmt.Errorf("%w %s, which is in its own namespace: move this to another one", resolve.ErrMayNotRequestTokens, account)
 	case len(validation.IsDNS1123Subdomain(account.Name)) > 0:
 		return providers.Errorf(providers.Invalid, "no ServiceAccount can be named %.100q: correct serviceAccountName", account.Name)
 	case audience == "": // That would ask for the API server's own.

@@ -108,6 +108,7 @@ func TestSomeTokensAreNeverRequested(t *testing.T) {
 	r, api := newRequester(nil)
 	_, err := r.Token(t.Context(), providers.ServiceAccount{Namespace: "keyferry", Name: "keyferry-webhook"}, "vault")
 	assert.ErrorContains(t, err, "its own namespace")
+	assert.ErrorIs(t, err, resolve.ErrMayNotRequestTokens, "a pod there can still start")
 	_, err = r.Token(t.Context(), app, "")
 	assert.ErrorContains(t, err, "takes no ServiceAccount token")
 	_, err = r.Token(t.Context(), providers.ServiceAccount{Namespace: "a", Name: "a..b"}, "vault")

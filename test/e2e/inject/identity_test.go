@@ -107,10 +107,12 @@ func TestAPodGetsNothingFromItsSiblingsReadWithoutATokenOfItsOwn(t *testing.T) {
 
 func TestWhatIsReadAsAWorkloadRotates(t *testing.T) {
 	ns := newWorkloadTenant(t)
-	reloading := createOnceKnown(t, ns, strings.Replace(wantsReload, "vault:", "$NS:", 1)+"spec: {serviceAccountName: api}")
+	reloading := createOnceKnown(t, ns, `
+metadata: {annotations: {keyferry.io/files: "db: $NS:secret/teams/$NS/db#password", keyferry.io/on-change: reload}}
+spec: {serviceAccountName: api}`)
 	ns.Apply(deployment(1, `keyferry.io/env: "PASSWORD: $NS:secret/teams/$NS/db#password"`) + "      serviceAccountName: api")
 	ns.Pods("app=app", 1)[0].AwaitLog("app", "hunter2")
-	awaitFile(t, reloading.AwaitReady(), "password", "hunter2")
+	awaitFile(t, reloading.AwaitReady(), "db", "hunter2")
 
 	ns.Put("db", `{"password": "rotated"}`)
 	harness.AwaitText(t, func() (logs string) {
@@ -120,6 +122,6 @@ func TestWhatIsReadAsAWorkloadRotates(t *testing.T) {
 		}
 		return logs
 	}, "rotated")
-	awaitFile(t, reloading, "password", "rotated")
+	awaitFile(t, reloading, "db", "rotated")
 	assert.NotContains(t, ns.Events(), "ReloadFailed")
 }

@@ -3,15 +3,12 @@
 package sync
 
 import (
-	"context"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keyferry/keyferry/test/harness"
 )
@@ -42,16 +39,9 @@ func TestASecretIsSyncedAsItsServiceAccount(t *testing.T) {
 }
 
 func TestWithoutTheRightToRequestTokensATenantCanGrantIt(t *testing.T) {
-	ns, roles := newNamespace(t), harness.Kube.RbacV1().ClusterRoles()
-	role, err := roles.Get(t.Context(), string(harness.Reconciler), metav1.GetOptions{})
-	require.NoError(t, err)
-	setRules := func(rules []rbacv1.PolicyRule) {
-		role.Rules = rules
-		role, err = roles.Update(context.Background(), role, metav1.UpdateOptions{})
-		require.NoError(t, err)
-	}
-	defer setRules(role.Rules)
-	setRules(slices.DeleteFunc(slices.Clone(role.Rules), func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "serviceaccounts/token") }))
+	ns := newNamespace(t)
+	require.NoError(t, harness.Install(slices.Concat(installArguments, []string{"--set", "reconciler.requestTokens=false"})...))
+	defer func() { require.NoError(t, harness.Install(installArguments...)) }()
 
 	syncAsAPI(ns)
 	assert.Contains(t, ns.Synced("db").AwaitReason(t, "Denied").Ready().Message, "resourceNames [api]")
