@@ -44,7 +44,7 @@ func TestWhatTheEndOfAValueOverrides(t *testing.T) {
 		assert.Equal(t, c.wants, a.Wants, name)
 		assert.Equal(t, c.reason, a.Wait.Reason, name)
 	}
-	assert.Equal(t, noon.Add(hour), assess(ending(hour), atNight).Next, "it is looked at again at the deadline")
+	assert.Equal(t, noon.Add(minute), assess(ending(minute), atNight).Next, "it is looked at again at the deadline")
 }
 
 func TestOnlyChangesAndLossesCountAsFlapping(t *testing.T) {
