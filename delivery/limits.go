@@ -3,7 +3,6 @@ package delivery
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -82,7 +81,7 @@ func (l *limits) inTurn(ctx context.Context, namespace string, build func() erro
 type turns struct{ all, perNamespace semaphores }
 
 func newTurns(all, perNamespace int) turns {
-	return turns{newSemaphores(all, math.MaxInt32), newSemaphores(perNamespace, 4096)}
+	return turns{newSemaphores(all, fair.Unbounded), newSemaphores(perNamespace, 4096)}
 }
 
 func (t turns) take(ctx context.Context, namespace string) (leave func(), err error) {

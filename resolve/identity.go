@@ -25,6 +25,8 @@ func (r *rule) isWorkloads() bool { return r.Identity == v1alpha1.WorkloadIdenti
 // compileIdentity checks whom the rule has the store see.
 func (r *rule) compileIdentity(store stores.Store) error {
 	switch {
+	case !r.isWorkloads() && store.WorkloadsOnly:
+		return errors.New("keyferry has no identity of its own in this store: set identity to workload, or remove auth.none")
 	case !r.isWorkloads() && r.Role != "" && !store.HasRoles:
 		return errors.New("this store, with this way of logging in, has no roles: remove role")
 	case !r.isWorkloads() && (len(r.Roles) > 0 || strings.Contains(r.Role, serviceAccountMark)):

@@ -3,8 +3,12 @@ package fair
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 )
+
+// Unbounded lets any number wait.
+const Unbounded = math.MaxInt32
 
 // ErrQueueFull is for a key that has as many waiting as it may.
 var ErrQueueFull = errors.New("too many are waiting already")
@@ -39,6 +43,16 @@ func (s *Semaphores) Take(ctx context.Context, key string) (leave func(), err er
 		s.quit(key, line)
 		return nil, ctx.Err()
 	}
+}
+
+// Do calls do in a slot. It returns do's error, or Take's.
+func (s *Semaphores) Do(ctx context.Context, key string, do func() error) error {
+	leave, err := s.Take(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return do()
 }
 
 func (s *Semaphores) join(key string) *waitingLine {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
+	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/internal/memo"
 	"github.com/keyferry/keyferry/providers/providertest"
@@ -31,7 +32,7 @@ type recordedCall struct {
 func recordingBatcher() (*batcher, *[]recordedCall) {
 	var mu sync.Mutex
 	var calls []recordedCall
-	paced := &parameterStore{pace: rate.NewLimiter(callsPerSecond, callBurst)}
+	paced := &parameterStore{pace: rate.NewLimiter(callsPerSecond, callBurst), waiting: fair.NewSemaphores(1, fair.Unbounded)}
 	return newBatcher(paced.awaitTurn, func(_ context.Context, role string, names []string) (*ssm.GetParametersOutput, error) {
 		mu.Lock()
 		defer mu.Unlock()

@@ -12,11 +12,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/internal/memo"
 	"github.com/keyferry/keyferry/providers/internal/sessions"
 	"github.com/keyferry/keyferry/providers/internal/spelling"
-	"github.com/keyferry/keyferry/providers/internal/turns"
 )
 
 // An account may by default make 40 calls a second, and three keyferry processes read at once.
@@ -46,7 +46,7 @@ type parameterStore struct {
 	*identity
 	client  *ssm.Client
 	pace    *rate.Limiter
-	waiting turns.Lanes
+	waiting *fair.Semaphores
 	batches *batcher
 }
 
@@ -56,7 +56,7 @@ func NewParameterStore(ctx context.Context, settings *v1alpha1.AWSStore, secrets
 	if err != nil {
 		return nil, err
 	}
-	p := &parameterStore{identity: id, pace: rate.NewLimiter(callsPerSecond, callBurst), client: ssm.New(ssm.Options{
+	p := &parameterStore{identity: id, pace: rate.NewLimiter(callsPerSecond, callBurst), waiting: fair.NewSemaphores(1, fair.Unbounded), client: ssm.New(ssm.Options{
 		Region: settings.Region, BaseEndpoint: optional(string(settings.Endpoint)), HTTPClient: id.http, Retryer: aws.NopRetryer{},
 	})}
 	p.batches = newBatcher(p.awaitTurn, p.getParameters)

@@ -13,10 +13,10 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
+	"github.com/keyferry/keyferry/internal/fair"
 	"github.com/keyferry/keyferry/internal/kube"
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/providers/internal/memo"
-	"github.com/keyferry/keyferry/providers/internal/turns"
 	"github.com/keyferry/keyferry/providers/kubernetes"
 )
 
@@ -34,7 +34,7 @@ type provider struct {
 	keysNamespace string
 	keys          *memo.Cache[*keyring]
 	// decrypting keeps each namespace to one core.
-	decrypting turns.Lanes
+	decrypting *fair.Semaphores
 }
 
 // A sealedSecret is the part of one that keyferry reads.
@@ -54,7 +54,7 @@ func pathIn(namespace string) string {
 
 // New returns a provider whose paths are names in each request's namespace.
 func New(settings *v1alpha1.SealedSecretsStore, cluster *kube.Cluster) providers.Provider {
-	p := &provider{cluster: cluster, keysNamespace: settings.KeysNamespace}
+	p := &provider{cluster: cluster, keysNamespace: settings.KeysNamespace, decrypting: fair.NewSemaphores(1, fair.Unbounded)}
 	p.keys = memo.New(p.loadKeys)
 	return p
 }

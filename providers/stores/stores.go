@@ -40,6 +40,8 @@ type Store struct {
 	Audience string
 	// RoleIsOptional is set where such a token is an identity by itself.
 	RoleIsOptional bool
+	// WorkloadsOnly is set where keyferry has no identity of its own.
+	WorkloadsOnly bool
 	// CheckEngine refuses, with cause and fix, what no engine takes. It is nil where there are only stored secrets.
 	CheckEngine func(path, parameters string) error
 	// RefreshInterval applies when the source sets none.
@@ -71,6 +73,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.AWSSecretsManager != nil:
 		return Store{
 			Kind: "awsSecretsManager", CheckPath: aws.CheckSecretName, HasRoles: true, Audience: aws.Audience, RefreshInterval: seldom,
+			WorkloadsOnly: settings.AWSSecretsManager.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewSecretsManager(ctx, settings.AWSSecretsManager, env.Credentials)
 			},
@@ -78,6 +81,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.AWSParameterStore != nil:
 		return Store{
 			Kind: "awsParameterStore", CheckPath: aws.CheckParameterName, HasRoles: true, Audience: aws.Audience, RefreshInterval: often,
+			WorkloadsOnly: settings.AWSParameterStore.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewParameterStore(ctx, settings.AWSParameterStore, env.Credentials)
 			},
@@ -85,6 +89,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.GCP != nil:
 		return Store{
 			Kind: "gcp", CheckPath: gcp.CheckName, HasRoles: true, Audience: gcp.Audience(settings.GCP), RoleIsOptional: true, RefreshInterval: seldom,
+			WorkloadsOnly: settings.GCP.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return gcp.New(ctx, settings.GCP, env.Credentials)
 			},
@@ -92,6 +97,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.Azure != nil:
 		return Store{
 			Kind: "azure", CheckPath: azure.CheckName, FoldsCase: true, Audience: azure.Audience(settings.Azure), RefreshInterval: seldom,
+			WorkloadsOnly: settings.Azure.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return azure.New(ctx, settings.Azure, env.Credentials)
 			},

@@ -3,7 +3,6 @@ package keeper
 
 import (
 	"context"
-	"math"
 	"sync"
 	"time"
 
@@ -55,7 +54,7 @@ type Keeper struct {
 // New returns a Keeper that has queued all that there is, and queues each change until ctx ends.
 func New(ctx context.Context, term *work.Term, holders Holders) *Keeper {
 	k := &Keeper{
-		Term: term, holders: holders, slots: fair.NewSemaphores(callsAtOnce, math.MaxInt32), background: func(call func(context.Context)) { go call(ctx) },
+		Term: term, holders: holders, slots: fair.NewSemaphores(callsAtOnce, fair.Unbounded), background: func(call func(context.Context)) { go call(ctx) },
 		upkeep: map[v1alpha1.Holder]map[string]*upkeep{}, refreshed: map[string]time.Time{},
 	}
 	k.loop = work.NewLoop("leases", term.Watchdog, func(holder v1alpha1.Holder) string { return holder.Namespace }, k.step)

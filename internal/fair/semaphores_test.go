@@ -1,4 +1,4 @@
-package turns
+package fair
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 
 func TestABacklogDelaysItsOwnKeyAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var lanes Lanes
+		lanes := NewSemaphores(1, Unbounded)
 		work := func() error { time.Sleep(time.Second); return nil }
 		for range 10 {
 			go func() { assert.NoError(t, lanes.Do(t.Context(), "busy", work)) }()
@@ -28,6 +28,6 @@ func TestABacklogDelaysItsOwnKeyAlone(t *testing.T) {
 		require.NoError(t, lanes.Do(t.Context(), "busy", work))
 		require.Equal(t, 11*time.Second, time.Since(started))
 		synctest.Wait()
-		require.Empty(t, lanes.lanes)
+		require.Empty(t, lanes.queues)
 	})
 }
