@@ -155,8 +155,9 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, c *call, do job)
 		return nil, errors.New("the request is not JSON of at most 1 MiB: give the pod fewer or smaller imagePullSecrets")
 	}
 	_ = control.SetReadDeadline(time.Time{})
-	defer s.borrowTokens(r.Context(), c)()
-	return do(r.Context(), c)
+	ctx, giveBack := s.borrowTokens(r.Context(), c)
+	defer giveBack()
+	return do(ctx, c)
 }
 
 // report tells the audit log and the pod's owner of a failure.

@@ -36,9 +36,9 @@ func (t storeTokens) check(audience string) error {
 
 // borrowTokens lets the resolver read with those of a call's tokens that are the caller's own, until giveBack is called.
 // A bad one fails only the references that need it.
-func (s *Server) borrowTokens(ctx context.Context, c *call) (giveBack func()) {
+func (s *Server) borrowTokens(ctx context.Context, c *call) (_ context.Context, giveBack func()) {
 	if len(c.request.StoreTokens) == 0 {
-		return func() {}
+		return ctx, func() {}
 	}
 	caller := *c.pod // Other calls share the cache's copy.
 	caller.tokens = storeTokens{forwarded: c.request.StoreTokens, verdicts: map[string]error{}}
@@ -51,11 +51,14 @@ func (s *Server) borrowTokens(ctx context.Context, c *call) (giveBack func()) {
 			}
 		}
 	}
-	return s.loans.add(providers.ServiceAccount{Namespace: caller.Namespace, Name: caller.serviceAccount}, &valid)
+	return context.WithValue(ctx, ownLoan{}, &valid), s.loans.add(providers.ServiceAccount{Namespace: caller.Namespace, Name: caller.serviceAccount}, &valid)
 }
 
 // A loan is one call's valid tokens, by audience.
 type loan map[string]providers.Token
+
+// ownLoan is the key of a call's *loan in its context.
+type ownLoan struct{}
 
 // loans are those of the calls in progress, oldest first.
 type loans struct {
@@ -79,12 +82,13 @@ func (l *loans) add(account providers.ServiceAccount, lent *loan) (remove func()
 	}
 }
 
-// token is the resolver's Tokens. The pod that came last is the least likely to be gone by the time the store checks.
-func (l *loans) token(_ context.Context, account providers.ServiceAccount, audience string) (providers.Token, error) {
+// token is the resolver's Tokens. An issue shows the pod's own. For a shared read, the pod that came last is the least likely to be gone by the time the store checks.
+func (l *loans) token(ctx context.Context, account providers.ServiceAccount, audience string) (providers.Token, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	own, _ := ctx.Value(ownLoan{}).(*loan)
 	for _, lent := range slices.Backward(l.byAccount[account]) {
-		if token, found := (*lent)[audience]; found {
+		if token, found := (*lent)[audience]; found && (own == nil || own == lent) {
 			return token, nil
 		}
 	}

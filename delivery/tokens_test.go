@@ -59,7 +59,8 @@ func forward(t *testing.T, s *Server, caller *pod, audience, token string) (c *c
 	plain, _ := net.Pipe()
 	ctx := fair.ConnContext(t.Context(), tls.Server(&fair.Conn{Conn: plain}, nil))
 	c = &call{pod: caller, request: wire.Request{StoreTokens: map[string]string{wire.StoreTokenName(audience): token}}}
-	return c, s.borrowTokens(ctx, c)
+	_, giveBack := s.borrowTokens(ctx, c)
+	return c, giveBack
 }
 
 func apiPod(uid types.UID) *pod {

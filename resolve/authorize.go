@@ -17,8 +17,23 @@ var ErrNoRule = providers.Errorf(providers.Denied, "no access rule")
 
 // Authorize reports why caller may not have ref. It does no I/O.
 func (r *Resolver) Authorize(caller Caller, ref expr.Reference) error {
-	_, _, err := r.authorize(caller, ref)
+	_, ways, err := r.authorize(caller, ref)
+	for _, way := range ways {
+		err = cmp.Or(err, way.err)
+	}
 	return err
+}
+
+// Account returns the cloud account in which caller's ref is read, where its role decides that. The same path in another is another secret.
+func (r *Resolver) Account(caller Caller, ref expr.Reference) string {
+	if found := r.source(ref.Source); found == nil || found.store.AccountOf == nil {
+		return ""
+	}
+	found, ways, err := r.authorize(caller, ref)
+	if err != nil || found.store.AccountOf == nil {
+		return ""
+	}
+	return found.store.AccountOf(ways[0].Role)
 }
 
 // Audience returns that of the token which a source's store takes from workloads. It is empty if no rule has identity: workload.
@@ -47,8 +62,14 @@ type key struct {
 	list bool
 }
 
+// A way is a key that a rule gives, and why the caller cannot use it, if it cannot.
+type way struct {
+	key
+	err error
+}
+
 // authorize returns the ways in which caller may have ref. There can be two, since only the store knows whether a path is an engine's.
-func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, keys []key, err error) {
+func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, ways []way, err error) {
 	if found, err = r.usableSource(ref.Source); err != nil {
 		return nil, nil, err
 	}
@@ -61,26 +82,23 @@ func (r *Resolver) authorize(caller Caller, ref expr.Reference) (found *source, 
 		}
 	}
 	var nearest error
-	for _, verb := range []v1alpha1.Verb{v1alpha1.Issue, v1alpha1.Read} {
+	for _, verb := range []v1alpha1.Verb{v1alpha1.Read, v1alpha1.Issue} {
 		// Of two refusals, the one about stored secrets stands, unless parameters show that an engine is meant.
 		switch k, err := found.firstKey(verb, caller, ref); {
+		case err == nil && k.ServiceAccount.Name != "" && caller.CheckToken != nil:
+			// The lack of a token does not pass a pod on to a later rule, or it could choose who the store sees.
+			ways = append(ways, way{k, caller.CheckToken(found.store.Audience)})
 		case err == nil:
-			keys = append(keys, k)
-		case !errors.Is(err, ErrNoRule) && (nearest == nil || ref.Parameters == ""):
+			ways = append(ways, way{key: k})
+		case !errors.Is(err, ErrNoRule) && (nearest == nil || ref.Parameters != ""):
 			nearest = err
 		}
 	}
-	if len(keys) == 0 {
+	if len(ways) == 0 {
 		return nil, nil, cmp.Or(nearest, fmt.Errorf("%w of the SecretSource %q allows this path to %s: correct the path, or ask an administrator for a rule",
 			ErrNoRule, ref.Source, caller.describe()))
 	}
-	// The lack of a token does not pass a pod on to a later rule, or it could choose who the store sees.
-	if caller.CheckToken != nil && slices.ContainsFunc(keys, func(k key) bool { return k.ServiceAccount.Name != "" }) {
-		if err := caller.CheckToken(found.store.Audience); err != nil {
-			return nil, nil, err
-		}
-	}
-	return found, keys, nil
+	return found, ways, nil
 }
 
 func (c Caller) describe() string {

@@ -33,6 +33,8 @@ type reading struct {
 	secret   providers.Secret
 	children []string
 	err      error
+	// unasked is set if there was no token to ask the store with, which says nothing of the store.
+	unasked bool
 }
 
 func (a *reading) sameAs(b *reading) bool {
@@ -132,7 +134,7 @@ func (e *entry) read(namespace string, result *reading) (notifier providers.Noti
 	}
 	result.err = e.connection.call(providers.WithTenant(context.Background(), namespace), func(ctx context.Context, provider providers.Provider) error {
 		request, err := e.connection.request(ctx, e.key)
-		if err != nil {
+		if result.unasked = err != nil; err != nil {
 			return err
 		}
 		if e.key.list {

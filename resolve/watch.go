@@ -132,13 +132,22 @@ func (w *Watch) load(need Need, ref expr.Reference, snapshot *Snapshot) *reading
 	read := &Read{Reference: id}
 	snapshot.byID[id], snapshot.reads = read, append(snapshot.reads, read)
 
-	source, keys, err := w.resolver.authorize(need.Caller, ref)
+	source, ways, err := w.resolver.authorize(need.Caller, ref)
 	if err != nil {
 		read.reading, read.refused = &reading{err: err}, true
 		return nil
 	}
-	for _, read.key = range keys {
-		if read.reading, read.Stale = w.current(need, source.connection, read.key); read.reading == nil || !isElsewhere(read.err) {
+	// The first way to give an answer counts. Failing that, the first failure does, unless it only says that the path is of the other sort.
+	for i, way := range ways {
+		result, stale := &reading{err: way.err}, false
+		if way.err == nil {
+			result, stale = w.current(need, source.connection, way.key)
+		}
+		settled := result == nil || result.isAnswer()
+		if settled || i == 0 || isElsewhere(read.err) {
+			read.key, read.reading, read.Stale = way.key, result, stale
+		}
+		if settled {
 			break
 		}
 	}
@@ -192,7 +201,7 @@ func (w *Watch) current(need Need, connection *connection, key key) (result *rea
 	}
 
 	switch {
-	case known && need.AcceptsStale && isOutage(result.err):
+	case known && need.AcceptsStale && isOutage(result.err) && !result.unasked:
 		return e.standIn(result.err)
 	case known:
 		return result, false

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
@@ -25,6 +26,12 @@ import (
 )
 
 var rolePattern = regexp.MustCompile(`^arn:[a-z-]+:iam::[0-9]{12}:role/[\w+=,.@/-]{1,600}$`)
+
+// AccountOf returns the account of a role, or nothing if that is no ARN.
+func AccountOf(role string) string {
+	parsed, _ := arn.Parse(role)
+	return parsed.AccountID
+}
 
 // An identity holds a source's credentials, and those of the roles assumed with them or with workloads' tokens.
 // Clients are built from the settings alone, so the environment reaches nothing but the default chain.

@@ -40,6 +40,8 @@ type Store struct {
 	Audience string
 	// RoleIsOptional is set where such a token is an identity by itself.
 	RoleIsOptional bool
+	// AccountOf is set where a role decides in which account a path lies.
+	AccountOf func(role string) string
 	// WorkloadsOnly is set where keyferry has no identity of its own.
 	WorkloadsOnly bool
 	// CheckEngine refuses, with cause and fix, what no engine takes. It is nil where there are only stored secrets.
@@ -73,7 +75,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.AWSSecretsManager != nil:
 		return Store{
 			Kind: "awsSecretsManager", CheckPath: aws.CheckSecretName, HasRoles: true, Audience: aws.Audience, RefreshInterval: seldom,
-			WorkloadsOnly: settings.AWSSecretsManager.Auth.None,
+			AccountOf: aws.AccountOf, WorkloadsOnly: settings.AWSSecretsManager.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewSecretsManager(ctx, settings.AWSSecretsManager, env.Credentials)
 			},
@@ -81,7 +83,7 @@ func For(settings v1alpha1.StoreSettings) (Store, error) {
 	case settings.AWSParameterStore != nil:
 		return Store{
 			Kind: "awsParameterStore", CheckPath: aws.CheckParameterName, HasRoles: true, Audience: aws.Audience, RefreshInterval: often,
-			WorkloadsOnly: settings.AWSParameterStore.Auth.None,
+			AccountOf: aws.AccountOf, WorkloadsOnly: settings.AWSParameterStore.Auth.None,
 			Connect: func(ctx context.Context, env Environment) (providers.Provider, error) {
 				return aws.NewParameterStore(ctx, settings.AWSParameterStore, env.Credentials)
 			},

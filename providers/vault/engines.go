@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -106,8 +107,8 @@ func (p *provider) staticRole(path string, r reply) (secret providers.Secret, er
 	if err != nil {
 		return secret, err
 	}
-	if !role.LastRotation.IsZero() {
-		secret.Version = role.LastRotation.UTC().Format(time.RFC3339)
+	if version := cmp.Or(role.LastRotation, role.Expiration); !version.IsZero() {
+		secret.Version = version.UTC().Format(time.RFC3339)
 	}
 	now, due := time.Now(), role.Expiration
 	if role.TTL != nil {

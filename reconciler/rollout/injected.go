@@ -103,7 +103,7 @@ func (o *observation) valuesFor(p *pod) *values {
 			if errors.Is(err, resolve.ErrBusy) { // Any other failure is in what the build did not need.
 				v.err = err
 			}
-			sum, subject := o.roller.DigestKey.New("rotation", ""), o.subjectOf(ref)
+			sum, subject := o.roller.DigestKey.New("rotation", ""), o.subjectOf(ref, k.serviceAccount)
 			digest.AddMap(sum, selected)
 			part.selected, part.changes = append(part.selected, selected), append(part.changes, o.change([]string{subject}, sum.Sum()))
 		}

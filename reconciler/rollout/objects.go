@@ -148,7 +148,7 @@ func (o *observation) subjectsOf(use usage.Use, followed *object, references []e
 	subjects := sets.New[string]()
 	for _, ref := range references {
 		if followed.synced.Issued[recipe.SecretOf(ref)] == "" {
-			subjects.Insert(o.subjectOf(ref))
+			subjects.Insert(o.subjectOf(ref, followed.synced.ServiceAccount))
 		} else { // No other Secret has that value.
 			subjects.Insert(o.key.Namespace + "/" + use.Object.String())
 		}

@@ -152,11 +152,15 @@ func (o *observation) change(subjects []string, sum string) decide.Change {
 }
 
 // subjectOf names a reference in a way that can be compared between workloads.
-func (o *observation) subjectOf(ref expr.Reference) string {
-	if ref.Version = ""; o.roller.Catalog.Summary(ref.Source).PerNamespace {
-		return o.key.Namespace + "/" + ref.String()
+func (o *observation) subjectOf(ref expr.Reference, serviceAccount string) string {
+	sources, scope := o.roller.Catalog, ""
+	if ref.Version = ""; sources.Summary(ref.Source).PerNamespace {
+		scope = o.key.Namespace
+	} else if caller, err := sources.Caller(o.key.Namespace, serviceAccount); err == nil {
+		scope = sources.Account(caller, ref)
 	}
-	return ref.String()
+	ref.Role = ""
+	return strings.TrimPrefix(scope+"/"+ref.String(), "/")
 }
 
 // lacks notes that a pod holds an old value, and returns the note for more to be added.

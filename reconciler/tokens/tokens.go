@@ -21,11 +21,19 @@ import (
 // life is the shortest that the API server allows.
 const life = 10 * time.Minute
 
+// keepFailure has all of a ServiceAccount's secrets share one refusal.
+const keepFailure = 2 * time.Second
+
+type answer struct {
+	token providers.Token
+	err   error
+}
+
 // A Requester keeps each token for two thirds of its life, and asks for another only when one is needed.
 type Requester struct {
 	cluster    *kube.Cluster
 	requesting singleflight.Group
-	kept       sync.Map // Of a key to a providers.Token.
+	kept       sync.Map // Of a key to an answer.
 }
 
 // New returns a requester that holds no token.
@@ -38,20 +46,22 @@ func (r *Requester) Token(ctx context.Context, account providers.ServiceAccount,
 	}
 	key := account.String() + " " + audience
 	done := r.requesting.DoChan(key, func() (any, error) {
-		if token, found := r.kept.Load(key); found {
-			return token, nil
+		if kept, found := r.kept.Load(key); found {
+			return kept, nil
 		}
 		token, err := r.request(context.WithoutCancel(ctx), account, audience) // Others may be waiting for it too.
-		if err == nil {
-			r.kept.Store(key, token)
-			time.AfterFunc(life/3*2, func() { r.kept.Delete(key) })
+		keep := life / 3 * 2
+		if err != nil {
+			keep = keepFailure
 		}
-		return token, err
+		r.kept.Store(key, answer{token, err})
+		time.AfterFunc(keep, func() { r.kept.Delete(key) })
+		return answer{token, err}, nil
 	})
 	select {
 	case result := <-done:
-		token, _ := result.Val.(providers.Token)
-		return token, result.Err
+		got, _ := result.Val.(answer)
+		return got.token, got.err
 	case <-ctx.Done():
 		return "", providers.Errorf(providers.Unavailable, "the API server gave no token for the ServiceAccount %s in time", account)
 	}
@@ -72,12 +82,12 @@ func (r *Requester) check(account providers.ServiceAccount, audience string) err
 func (r *Requester) request(ctx context.Context, account providers.ServiceAccount, audience string) (providers.Token, error) {
 	ctx, cancel := kube.WithTimeout(ctx)
 	defer cancel()
-	answer, err := r.cluster.Clientset.CoreV1().ServiceAccounts(account.Namespace).CreateToken(ctx, account.Name, &authenticationv1.TokenRequest{
+	granted, err := r.cluster.Clientset.CoreV1().ServiceAccounts(account.Namespace).CreateToken(ctx, account.Name, &authenticationv1.TokenRequest{
 		Spec: authenticationv1.TokenRequestSpec{Audiences: []string{audience}, ExpirationSeconds: new(int64(life.Seconds()))},
 	}, metav1.CreateOptions{})
 	switch {
 	case err == nil:
-		return providers.Token(answer.Status.Token), nil
+		return providers.Token(granted.Status.Token), nil
 	case apierrors.IsNotFound(err): // As NotFound, it would be forgiven by optional=true.
 		return "", providers.Errorf(providers.Denied, "there is no ServiceAccount %q in the namespace %q: create it, or correct serviceAccountName", account.Name, account.Namespace)
 	case apierrors.IsForbidden(err):

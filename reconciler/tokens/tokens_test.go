@@ -92,14 +92,15 @@ func TestFailuresSayWhatToDo(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r, api := newRequester(c.failure)
-			for range 2 {
+			for range 4 {
+				time.Sleep(keepFailure * 2 / 3)
 				_, err := r.Token(t.Context(), app, "vault")
 				require.Error(t, err)
 				assert.Regexp(t, c.text, err.Error())
 				assert.Equal(t, c.class, providers.ClassOf(err))
 				assert.Equal(t, apierrors.IsForbidden(c.failure), errors.Is(err, resolve.ErrMayNotRequestTokens))
 			}
-			assert.Len(t, api.Actions(), 2, "a failure is not kept")
+			assert.Len(t, api.Actions(), 2, "a failure is kept for a moment")
 		})
 	}
 }

@@ -148,7 +148,7 @@ func checkValue(name, value string) error {
 		return fmt.Errorf("ttl=%.40q is not a time of one second or more: write it as 90s, 30m, 24h or 7d", value)
 	case name == "ciphertext" && !ciphertextPattern.MatchString(value):
 		return errors.New("the ciphertext is not one of Vault's: give all that transit/encrypt returned, which starts like vault:v1")
-	case slices.Contains([]string{"exclude_cn_from_sans", "remove_roots_from_chain", "cluster_role_binding"}, name) && value != "true" && value != "false":
+	case slices.Contains([]string{"exclude_cn_from_sans", "remove_roots_from_chain"}, name) && value != "true" && value != "false":
 		return fmt.Errorf("%s=%.40q is neither true nor false: use one of those", name, value)
 	}
 	return nil

@@ -56,7 +56,7 @@ var endpoints = []Endpoint{
 	{"rabbitmq", "creds/NAME", get, Issued, nil, nil},
 	{"ldap", "creds/NAMES", get, Issued, nil, nil},
 	{"ldap", "static-cred/NAMES", get, Static, nil, nil},
-	{"kubernetes", "creds/NAME", post, Issued, []string{"kubernetes_namespace"}, []string{"ttl", "audiences", "cluster_role_binding"}},
+	{"kubernetes", "creds/NAME", post, Issued, []string{"kubernetes_namespace"}, []string{"ttl", "audiences"}},
 	{"pki", "issue/NAME", post, Issued, []string{"common_name"}, pkiOptions},
 	{"pki", "issuer/NAME/issue/NAME", post, Issued, []string{"common_name"}, pkiOptions},
 	{"pki", "cert/ca", get, Public, nil, nil},
