@@ -154,6 +154,7 @@ fuzz: ## each fuzz target that RUN picks, for FUZZTIME
 			-test.fuzzminimizetime 200x -test.fuzzcachedir '$(CURDIR)/dist/fuzz' $(TESTFLAGS) </dev/null | tail -n 20 | grep -v 'fuzz: elapsed.*gathering'); done
 
 soak: images ## random faults for DURATION, from SEED
+	@hack/tools postgres
 	go test $(in_cluster) -v -timeout 0 ./test/soak $(DURATION:%=-duration=%) $(SEED:%=-seed=%)
 
 demo: images

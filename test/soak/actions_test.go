@@ -33,6 +33,8 @@ var (
 		{8, (*world).damageSecret},
 		{2, (*world).upsetStore},
 		{2, (*world).dropConnections},
+		{1, (*world).revokeUser},
+		{1, (*world).deleteHolder},
 	}
 	kills = []action{{3, (*world).kill}, {1, (*world).evict}}
 )
@@ -132,8 +134,11 @@ func (w *world) upsetStore(random *rand.Rand) string {
 	w.storeHeals = heals
 	if fault.isOutage {
 		w.ledger.disturb(storeTrouble, length)
+		w.downtime.setStoreOut(heals)
+	} else {
+		w.downtime.setStoreOut(time.Time{})
 	}
-	w.store.Set(func(rw http.ResponseWriter, r *http.Request, vault http.Handler) {
+	w.vault.set(func(rw http.ResponseWriter, r *http.Request, vault http.Handler) {
 		if time.Now().Before(heals) {
 			fault.Fault(rw, r, vault)
 		} else {

@@ -5,6 +5,7 @@
 package soak
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -67,8 +68,11 @@ func TestSoak(t *testing.T) {
 		t.Logf("%d waits succeeded for the %s", successes, user)
 		assert.Positive(t, successes, "no wait succeeded for the %s", user)
 	}
+	w.leases.waits.Wait()
 	w.check()
 	awaitNoGrowth(t, warm)
+	assert.NoError(t, w.searchObjects())
+	w.assertLeasesWereTried()
 	w.assertRestartsAreBounded()
 	for _, component := range components {
 		for _, pod := range component.Pods(t) {
@@ -90,7 +94,7 @@ func (w *world) play(random *rand.Rand, actions []action) {
 	}
 }
 
-// rest waits until the faults have run out and nothing is stale or missing.
+// rest waits until the faults have run out and nothing is stale, missing or left over.
 func (w *world) rest() {
 	time.Sleep(time.Until(w.storeHeals))
 	for _, component := range components {
@@ -99,13 +103,14 @@ func (w *world) rest() {
 	harness.Await(w.t, "everything to be current", func() error {
 		time.Sleep(time.Second)
 		w.check()
-		return w.ledger.allCurrent(len(w.tenants) * podsPerTenant())
+		return errors.Join(w.ledger.allCurrent(len(w.tenants)*podsPerTenant()), w.nothingLeftOver())
 	})
 }
 
 // check ends the run at the first fault, while the logs still show its cause.
 func (w *world) check() {
-	require.NoError(w.t, w.ledger.check(func() { w.logs.readNew(w.t, w.ledger.sawLogLine) }))
+	require.NoError(w.t, w.ledger.check(func() { w.logs.readNew(w.t, w.ledger.sawLogLine, w.searchLogLine) }))
+	require.NoError(w.t, w.checkLogins())
 	for _, pod := range w.ledger.spentPods() {
 		w.remove(pod)
 	}
@@ -118,6 +123,7 @@ func (w *world) assertRestartsAreBounded() {
 	for _, request := range harness.WorkloadPatches(w.t) {
 		restarts[request.ObjectRef.Namespace+"/"+request.ObjectRef.Name]++
 	}
+	w.assertLesseesRestartsAreBounded(restarts)
 	for _, ns := range w.tenants {
 		for _, app := range apps {
 			used := secret{ns.Name, app.secret}

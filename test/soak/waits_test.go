@@ -33,6 +33,8 @@ const (
 	heartbeatSlack = 5 * time.Second
 )
 
+var users = []user{administrator, viewer}
+
 // A claim is what the success of a wait says of one pod: that it holds a version, or a later one.
 type claim struct {
 	wait    string
@@ -47,7 +49,6 @@ type claim struct {
 // startWaits has each user wait for one secret after another. end returns how often each succeeded.
 func (w *world) startWaits() (end func() map[user]int) {
 	ctx, cancel := context.WithCancel(w.t.Context())
-	users := []user{administrator, viewer}
 	successes := make([]int, len(users))
 	var running sync.WaitGroup
 	for i, who := range users {
@@ -76,23 +77,29 @@ func (w *world) startWaits() (end func() map[user]int) {
 
 // wait runs the command once, and gives the ledger what its success claims.
 func (w *world) wait(who user, ns *harness.Namespace, s secret) (succeeded bool) {
-	args := []string{"status", "-n", ns.Name, "--uses", ns.Expand(w.reference(s.name)), "--wait", "--timeout", "30s"}
+	version, began := w.ledger.latest(s), time.Now()
+	wait, succeeded := w.runWait(who, ns, w.reference(s.name), 30*time.Second)
+	if succeeded {
+		if err := w.claim(s, version, began, wait); err != nil {
+			w.ledger.witness(err)
+		}
+	}
+	return succeeded
+}
+
+// runWait returns an account of the command. It may time out, but not fail otherwise.
+func (w *world) runWait(who user, ns *harness.Namespace, reference string, timeout time.Duration) (wait string, succeeded bool) {
+	args := []string{"status", "-n", ns.Name, "--uses", ns.Expand(reference), "--wait", "--timeout", timeout.String()}
 	if who == viewer {
 		args = append(args, "--as", ns.Name)
 	}
-	version, began := w.ledger.latest(s), time.Now()
+	began := time.Now()
 	out, err := harness.Try("", harness.Program(), args...)
-	switch {
-	case err == nil:
-		succeeded, err = true, w.claim(s, version, began, fmt.Sprintf("the %s's wait from %s to %s, which printed:\n%s",
-			who, began.UTC().Format(time.StampMilli), time.Now().UTC().Format(time.StampMilli), out.Stdout))
-	case strings.Contains(out.Stderr, "still waiting after"):
-		err = nil
-	}
-	if err != nil {
+	if err != nil && !strings.Contains(out.Stderr, "still waiting after") {
 		w.ledger.witness(err)
 	}
-	return succeeded
+	return fmt.Sprintf("the %s's wait from %s to %s, which printed:\n%s",
+		who, began.UTC().Format(time.StampMilli), time.Now().UTC().Format(time.StampMilli), out.Stdout), err == nil
 }
 
 // claim asks the API server for the pods, since the ledger's watch may still show one that has gone.

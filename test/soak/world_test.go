@@ -63,11 +63,13 @@ type world struct {
 	t       *testing.T
 	tenants []*harness.Namespace
 	source  string
-	store   *harness.Proxy
+	vault   *witness
 	// reportTo is where pods tell the ledger what they hold.
 	reportTo string
 	ledger   *ledger
 	logs     logs
+	leases   leases
+	downtime downtime
 
 	storeHeals time.Time
 	killed     map[types.UID]int32
@@ -79,11 +81,15 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	t.Helper()
+	db := harness.NewPostgres(t)
 	w := &world{
 		t: t, tenants: []*harness.Namespace{harness.NewNamespace(t), harness.NewNamespace(t)},
-		ledger: newLedger(), logs: logs{}, killed: map[types.UID]int32{}, costlyDamage: map[secret]int{}, removals: map[secret][]time.Time{},
+		ledger: newLedger(), logs: logs{files: map[string]*logFile{}},
+		killed: map[types.UID]int32{}, costlyDamage: map[secret]int{}, removals: map[secret][]time.Time{},
 	}
-	w.source, w.store = w.tenants[0].Name, w.tenants[0].AddSource("refreshInterval: 3s, "+harness.TeamAccess)
+	w.source = w.tenants[0].Name
+	w.vault = newWitness(w.tenants[0].AddSource(`refreshInterval: 3s, access: [{namespaces: ["*"], paths: ["secret/teams/{namespace}/**"]}, ` + leaseRules + "]"))
+	w.logs.follow(harness.Release + "_")
 	w.tenants[0].Source().AwaitReason(t, "Connected")
 	w.reportTo = harness.Serve(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		w.ledger.sawReport(types.UID(r.FormValue("uid")), r.FormValue("value"))
@@ -103,6 +109,7 @@ func newWorld(t *testing.T) *world {
 		ns.Apply(manifests.String())
 		ns.AddViewer()
 	}
+	w.addLessees(db)
 	return w
 }
 
@@ -129,19 +136,22 @@ func (w *world) template(a app, annotation string) string {
 		a.name, wayLabel, a.way, secretLabel, a.secret, asks, annotation, a.drainSeconds, harness.Busybox, script, w.reportTo, env)
 }
 
-// watch shows the ledger every state of every pod and Secret.
+// watch follows every state of every pod and Secret.
 func (w *world) watch() {
 	core := informers.NewSharedInformerFactory(harness.Kube, 0).Core().V1()
-	follow(w.t, core.Pods().Informer(), w.ledger.sawPod)
-	follow(w.t, core.Secrets().Informer(), w.ledger.sawSecret)
+	follow(w.t, core.Pods().Informer(), w.ledger.sawPod, w.downtime.sawPod)
+	follow(w.t, core.Secrets().Informer(), w.ledger.sawSecret, w.searchSecret)
+	go w.downtime.measure(w.t.Context())
 }
 
-func follow[T any](t *testing.T, informer cache.SharedInformer, saw func(object T, exists bool)) {
+func follow[T any](t *testing.T, informer cache.SharedInformer, followers ...func(object T, exists bool)) {
 	t.Helper()
 	tell := func(item any, exists bool) {
 		object, ok := item.(T)
 		if assert.True(t, ok, "the test's own watch has missed events") {
-			saw(object, exists)
+			for _, saw := range followers {
+				saw(object, exists)
+			}
 		}
 	}
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
