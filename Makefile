@@ -29,7 +29,7 @@ modes := self-issued cert-manager
 manifests = helm template keyferry $(chart) --namespace keyferry --set crds.install=false --set certManager.enabled=$$([[ $$mode == cert-manager ]] && echo true || echo false)
 outdated = { echo "run 'make generate'"; exit 1; }
 
-.PHONY: build images push dist generate lint unit integration cert-manager e2e test upgrade-test tenants-test nodes-test oldest-test bench bench-unit fuzz soak demo clean
+.PHONY: build images push dist generate lint unit integration cert-manager e2e test upgrade-test tenants-test leases-test nodes-test oldest-test bench bench-unit fuzz soak demo clean
 
 build: ## bin/keyferry and bin/keyferry-agent
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ $(programs:%=./cmd/%)
@@ -93,7 +93,7 @@ unit: ## the tests that need only Go
 
 integration: ## those, and the ones that need Vault or another program but no cluster
 	@hack/tools helm helm3 prometheus cluster node stores postgres engines
-	$(go_test) -tags integration $$(go list -tags integration ./... | grep -v -e /test/e2e/ -e /test/bench -e /test/soak -e /test/upgrade -e /test/nodes -e /test/tenants)
+	$(go_test) -tags integration $$(go list -tags integration ./... | grep -v -e /test/e2e/ -e /test/bench -e /test/soak -e /test/upgrade -e /test/nodes -e /test/tenants -e /test/leases)
 
 cert-manager: ## its controllers and CRDs, for the install suite
 	go -C test/certmanager build -ldflags '-s -w' -o $(CURDIR)/dist/cert-manager/
@@ -123,6 +123,10 @@ upgrade-test: images $(released_images) ## an upgrade from the last release, und
 
 tenants-test: images ## one tenant at its worst, beside another
 	go test $(in_cluster) -run '$(RUN)' -v -timeout 30m $(TESTFLAGS) ./test/tenants
+
+leases-test: images ## issued values through whole lifetimes and crashes, with a real PostgreSQL
+	@hack/tools postgres
+	go test $(in_cluster) -run '$(RUN)' -v -parallel 6 -timeout 30m $(TESTFLAGS) ./test/leases
 
 nodes-test: images ## a drain and a lost node, on three nodes
 	NODES=3 go test $(in_cluster) -run '$(RUN)' -v -timeout 30m $(TESTFLAGS) ./test/nodes
