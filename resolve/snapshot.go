@@ -6,7 +6,6 @@ import (
 	"hash/fnv"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyferry/keyferry/internal/audit"
@@ -127,7 +126,23 @@ func (s *Snapshot) Audit() []audit.Reference {
 
 // Value computes a reference or template. It is not present if an optional secret is missing.
 func (s *Snapshot) Value(value *expr.Value) (content providers.Bytes, present bool, err error) {
-	return s.evaluator.Evaluate(value)
+	// An Outline cannot tell whether a default is needed, so beside an issued value even a fallback must exist.
+	if slices.ContainsFunc(value.References, s.IsIssued) {
+		for _, ref := range value.References {
+			if _, err := s.lookup(ref); err != nil {
+				return nil, false, err
+			}
+		}
+	}
+	content, present, err = s.evaluator.Evaluate(value)
+	if missing, ok := errors.AsType[expr.MissingError](err); ok {
+		for _, ref := range value.References {
+			if read := s.byID[ref.Whole()]; read != nil && read.document == missing.Whole() {
+				return nil, false, s.forgive(ref.Whole(), err)
+			}
+		}
+	}
+	return content, present, err
 }
 
 func (s *Snapshot) read(ref expr.Reference) (*Read, error) {
@@ -212,28 +227,19 @@ func (s *Snapshot) importSecret(into map[string]providers.Bytes, ref expr.Refere
 	if document == nil {
 		return err
 	}
-	fields, err := document.Fields()
-	switch {
-	case err == nil:
-	case !errors.Is(err, expr.ErrNoFields):
-		return fmt.Errorf("%s: %w", ref, err)
-	case child == "":
+	fields, err := document.Import(ref.Keys, child)
+	if errors.Is(err, expr.ErrNoFields) {
 		return fmt.Errorf("%s: %w: give it a name under env or data instead", ref, err)
-	default:
-		fields = map[string]*expr.Document{child: document}
 	}
-	for _, field := range slices.Sorted(maps.Keys(fields)) {
-		name := field
-		if ref.Upper {
-			name = strings.ToUpper(name)
+	if err != nil {
+		return fmt.Errorf("%s: %w", ref, err)
+	}
+	for _, field := range fields {
+		if _, taken := into[field.Name]; taken {
+			return fmt.Errorf("%s: two fields would both be named %q: drop one with except=, change one with rename=, "+
+				"or import their secrets apart, each with a prefix=", ref, field.Name)
 		}
-		name = ref.Prefix + name
-		if _, taken := into[name]; taken {
-			return fmt.Errorf("%s: two fields would both be named %q: import their secrets apart, each with a prefix=", ref, name)
-		}
-		if into[name], err = fields[field].Bytes(); err != nil {
-			return fmt.Errorf("%s: %w", ref, err)
-		}
+		into[field.Name] = field.Content
 	}
 	return nil
 }

@@ -55,13 +55,13 @@ func Parse(spec *v1alpha1.SyncedSecretSpec) (*Recipe, error) {
 		if _, twice := spec.Literals[key]; twice {
 			err = errors.New("it is under literals too: keep one")
 		}
-		if err := cmp.Or(checkKey(key), err); err != nil {
+		if err := cmp.Or(checkKey(key, renameIt), err); err != nil {
 			return nil, place.Wrap(err)
 		}
 		r.set.Env = append(r.set.Env, declaration.Entry{Place: place, Name: key, Value: value})
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Literals)) {
-		if err := checkKey(key); err != nil {
+		if err := checkKey(key, renameIt); err != nil {
 			return nil, fmt.Errorf("literals: %w", err)
 		}
 	}
@@ -74,9 +74,11 @@ func Parse(spec *v1alpha1.SyncedSecretSpec) (*Recipe, error) {
 	return r, cmp.Or(declaration.CheckPairs(r.Uses()), checkMetadata(spec))
 }
 
-func checkKey(key string) error {
+const renameIt = "give it another name"
+
+func checkKey(key, fix string) error {
 	if len(validation.IsConfigMapKey(key)) > 0 {
-		return fmt.Errorf("%.100q cannot be a Secret's key, which is at most 253 letters, digits, -, _ and dots: give it another name under data", key)
+		return fmt.Errorf("%.100q cannot be a Secret's key, which is at most 253 letters, digits, -, _ and dots: %s", key, fix)
 	}
 	return nil
 }
@@ -123,7 +125,7 @@ func (r *Recipe) Collect(snapshot resolve.Values) (Data, error) {
 			return Data{}, entry.Wrap(err)
 		}
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
-			if err := checkKey(key); err != nil {
+			if err := checkKey(key, expr.KeyFix(key)); err != nil {
 				return Data{}, entry.Wrap(err)
 			}
 			data.Values[key], data.Origins[key] = fields[key], []expr.Reference{entry.Reference}

@@ -26,6 +26,7 @@ func build(t *testing.T, text string) (map[string][]byte, error) {
 	store.Set("db", `{"user": "app", "password": "hunter2"}`)
 	store.Set("other", `{"user": "other"}`)
 	store.Set("spaced", `{"pass word": "hunter2"}`)
+	store.Set("paths", `{"/etc/x.crt": "pem", "..data": "d"}`)
 	store.Set("big", strings.Repeat("x", 600<<10))
 	snapshot, err := resolvetest.NewResolver(store).Fetch(t.Context(), resolve.Need{Caller: resolve.Caller{Namespace: "a"}, References: r.References})
 	require.NoError(t, err)
@@ -59,4 +60,16 @@ func TestMistakesNameTheirPlaceAndNoValue(t *testing.T) {
 		require.ErrorContains(t, err, message, spec)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestTheFixForAFieldThatCannotBeAKeyWorks(t *testing.T) {
+	_, err := build(t, `{dataFrom: ['mem:paths?except=\..*']}`)
+	require.ErrorContains(t, err, `"/etc/x.crt" cannot be a Secret's key`)
+	require.ErrorContains(t, err, "add the option escape=underscore")
+	_, err = build(t, `{dataFrom: ["mem:paths?escape=underscore"]}`)
+	require.ErrorContains(t, err, `"..data" cannot be a Secret's key`)
+	require.ErrorContains(t, err, "add the option rename=PATTERN->NEW")
+	values, err := build(t, `{dataFrom: ['mem:paths?escape=underscore&rename=^\.+->']}`)
+	require.NoError(t, err)
+	assert.Equal(t, map[string][]byte{"_etc_x.crt": []byte("pem"), "data": []byte("d")}, values)
 }

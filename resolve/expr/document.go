@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -24,6 +25,8 @@ type Document struct {
 	form      form
 	content   providers.Bytes
 	fields    map[string]providers.Bytes
+	// parent is the document of which this is a member, if it is one.
+	parent *Document
 	// decoded is kept, so that many references to one large secret cost no more than one.
 	decoded *members
 }
@@ -32,6 +35,8 @@ type form int
 
 const (
 	textForm form = iota
+	// numeralForm is a number written in a template. It is text, except that zero is false.
+	numeralForm
 	// jsonForm is a number, boolean, list or object inside a JSON document.
 	jsonForm
 	// dataForm is a whole secret in one piece, which is JSON if it is an object or a list.
@@ -42,8 +47,10 @@ const (
 
 type members struct {
 	byName map[string]*Document
-	isList bool
-	err    error
+	// order and nulls are names. order is made on demand.
+	order, nulls []string
+	isList       bool
+	err          error
 }
 
 // ErrNoFields is the error for content that is not an object.
@@ -76,7 +83,28 @@ func (d *Document) Bytes() (providers.Bytes, error) {
 }
 
 func (d *Document) isJSON() bool {
-	return d.form != textForm && (d.form != dataForm || d.members().err == nil)
+	return d.form == jsonForm || d.form == fieldsForm || d.form == dataForm && d.members().err == nil
+}
+
+// collection returns the members of an object or list, and nil for anything else, even text that holds JSON.
+func (d *Document) collection() (*members, error) {
+	if d.form == textForm || d.form == numeralForm || errors.Is(d.members().err, ErrNoFields) {
+		return nil, nil //nolint:nilnil // Nil says that it is no collection.
+	}
+	return d.decoded, d.decoded.err
+}
+
+// names are an object's in sorted order, or the positions in a list.
+func (m *members) names() []string {
+	if m.order == nil {
+		m.order = slices.SortedFunc(maps.Keys(m.byName), func(a, b string) int {
+			if m.isList && len(a) != len(b) {
+				return len(a) - len(b)
+			}
+			return strings.Compare(a, b)
+		})
+	}
+	return m.order
 }
 
 // Fields returns the members of an object. A JSON null counts as absent.
@@ -127,6 +155,9 @@ func (d *Document) members() *members {
 	if d.decoded == nil {
 		d.decoded = &members{byName: map[string]*Document{}}
 		d.decoded.err = d.decode(d.decoded)
+		for _, member := range d.decoded.byName {
+			member.parent = d
+		}
 	}
 	return d.decoded
 }
@@ -152,6 +183,7 @@ func (d *Document) decode(into *members) (err error) {
 		var unquoted string
 		switch {
 		case value[0] == 'n':
+			into.nulls = append(into.nulls, name)
 		case value[0] != '"':
 			into.byName[name] = &Document{evaluator: d.evaluator, form: jsonForm, content: providers.Bytes(value)}
 		case json.Unmarshal(value, &unquoted) == nil:

@@ -30,9 +30,8 @@ type Reference struct {
 
 	// Children is set when the path ended in "*". Path is then the folder.
 	Children bool
-	// Prefix and Upper rename the keys of a bulk import.
-	Prefix string
-	Upper  bool
+	// Keys say which fields a bulk import takes, and under what names.
+	Keys Keys
 }
 
 var (
@@ -47,8 +46,8 @@ var (
 // ParseReference parses a reference to one value.
 func ParseReference(text string) (Reference, error) {
 	ref, err := ParseBulk(text)
-	if err == nil && (ref.Children || ref.Prefix != "" || ref.Upper) {
-		return Reference{}, errors.New("/*, prefix= and case= make several keys: use them in env-from or dataFrom")
+	if err == nil && (ref.Children || ref.Keys != Keys{}) {
+		return Reference{}, errors.New("/*, and options such as prefix= and case=, are for several keys: use them in env-from or dataFrom")
 	}
 	return ref, err
 }
@@ -129,9 +128,10 @@ func (r *Reference) setOptions(text string) error {
 		name, encoded, _ := strings.Cut(option, "=")
 		value, err := decode("option", encoded)
 		switch {
-		case !slices.Contains([]string{"version", "optional", "role", "prefix", "case"}, name) && !engine.IsParameter(name):
-			return fmt.Errorf("there is no option %.40q: use version, optional, role, prefix, case or a parameter of a Vault engine, or write %%3F for a ? in a name", name)
-		case seen[name]:
+		case !slices.Contains([]string{"version", "optional", "role"}, name) && !slices.Contains(keyOptions, name) && !engine.IsParameter(name):
+			return fmt.Errorf("there is no option %.40q: use version, optional, role, %s or a parameter of a Vault engine, or write %%3F for a ? in a name",
+				name, strings.Join(keyOptions, ", "))
+		case seen[name] && name != "rename":
 			return fmt.Errorf("the option %s is given twice: keep one", name)
 		case err != nil:
 			return fmt.Errorf("%s=: %w", name, err)
@@ -143,16 +143,14 @@ func (r *Reference) setOptions(text string) error {
 			r.Role = value
 		case engine.IsParameter(name):
 			parameters.Set(name, value)
-		case name == "prefix":
-			r.Prefix = value
 		case name == "optional" && (value == "true" || value == "false"):
 			r.Optional = value == "true"
 		case name == "optional":
 			return errors.New("write optional=true or optional=false")
-		case value == "upper":
-			r.Upper = true
 		default:
-			return errors.New("the only case is case=upper")
+			if err := r.Keys.set(name, value); err != nil {
+				return err
+			}
 		}
 		seen[name] = true
 	}
@@ -198,7 +196,7 @@ func (r Reference) Secret() string {
 
 // Whole is the reference to all that one read gives: it has no field, and only the options that the store sees.
 func (r Reference) Whole() Reference {
-	r.Field, r.Optional, r.Prefix, r.Upper = "", false, "", false
+	r.Field, r.Optional, r.Keys = "", false, Keys{}
 	return r
 }
 

@@ -3,6 +3,7 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"text/template/parse"
 
@@ -18,6 +19,8 @@ const (
 	maxWork = 64 * MaxValueSize
 	// memberWork is what one field or JSON value costs beyond its bytes.
 	memberWork = 256
+	// stepWork is what one word or piece of text costs in each turn of a loop.
+	stepWork = 128
 
 	templateStart, templateEnd = "<%", "%>"
 )
@@ -31,14 +34,14 @@ var (
 type Value struct {
 	// References are all the references in the value. They are known before any is read.
 	References []Reference
-	// MayBeAbsent is set when an optional reference has no default.
+	// MayBeAbsent is set when an optional reference is used with no default and no condition to guard it.
 	MayBeAbsent bool
 
-	parts []step
+	body statement
+	// required are the places in References of all but the fallbacks of default.
+	required  []int
+	variables int
 }
-
-// A step yields a document, or nil for an optional secret that is missing.
-type step func(*Evaluator) (*Document, error)
 
 // An Evaluator computes the values of one pod or Secret, within one budget of work. It is for one goroutine.
 type Evaluator struct {
@@ -51,7 +54,8 @@ type Evaluator struct {
 
 	work int
 	// results spares the budget when several containers get one value.
-	results map[*Value]result
+	results  map[*Value]result
+	patterns map[string]*pattern
 }
 
 type result struct {
@@ -62,11 +66,11 @@ type result struct {
 
 // ParseValue parses a reference or, if text holds "<%", a template.
 func ParseValue(text string) (*Value, error) {
-	value := &Value{}
+	c := newCompiler()
 	if !strings.Contains(text, templateStart) {
-		part, absent, err := value.reference(text)
-		value.parts, value.MayBeAbsent = []step{part}, absent
-		return value, err
+		only, err := c.reference(text)
+		c.value.body = c.print(only)
+		return c.value, err
 	}
 	if len(text) > MaxTemplateLength {
 		return nil, fmt.Errorf("a template is at most %d bytes long", MaxTemplateLength)
@@ -80,13 +84,10 @@ func ParseValue(text string) (*Value, error) {
 	if len(trees) != 1 || trees["line"] != tree {
 		return nil, errUnsupported
 	}
-	for _, node := range tree.Root.Nodes {
-		part, absent, err := value.compile(node)
-		if err != nil {
-			return nil, err
-		}
-		value.parts = append(value.parts, part)
-		value.MayBeAbsent = value.MayBeAbsent || absent
+	value := c.value
+	var err error
+	if value.body, err = c.block(tree.Root); err != nil {
+		return nil, err
 	}
 	if len(value.References) == 0 {
 		return nil, errors.New(`the template reads no secret: write <% secret "SOURCE:PATH#FIELD" %>, or set plain text without keyferry`)
@@ -108,36 +109,64 @@ func (e *Evaluator) Evaluate(value *Value) (content providers.Bytes, present boo
 }
 
 func (e *Evaluator) evaluate(value *Value) (content providers.Bytes, present bool, err error) {
-	content, present = providers.Bytes{}, true
-	// An absent part does not end the loop: it must not hide another part's failure.
-	for _, part := range value.parts {
-		document, err := part(e)
-		if err != nil {
+	f := &frame{Evaluator: e, value: value, secrets: map[int]*Document{}, variables: make([]*Document, value.variables), output: providers.Bytes{}}
+	// Whether a secret must exist does not depend on what the others hold.
+	for _, index := range value.required {
+		if _, err := f.secret(index); err != nil {
 			return nil, false, err
 		}
-		if document == nil {
-			present = false
-			continue
-		}
-		piece, err := document.Bytes()
-		if err != nil {
-			return nil, false, err
-		}
-		if len(content)+len(piece) > MaxValueSize {
-			return nil, false, errTooLarge
-		}
-		if len(value.parts) == 1 {
-			return piece, true, nil
-		}
-		if err := e.spend(len(piece)); err != nil {
-			return nil, false, err
-		}
-		content = append(content, piece...)
 	}
-	if !present {
-		return nil, false, nil
+	if err := value.body(f); err != nil || f.absent {
+		return nil, false, err
 	}
-	return content, true, nil
+	return f.output, true, nil
+}
+
+// A frame is the state of one value while it is computed.
+type frame struct {
+	*Evaluator
+	value *Value
+	// secrets has what each reference selects, by its place in References.
+	secrets   map[int]*Document
+	variables []*Document
+
+	output providers.Bytes
+	// charged is how much of the output has been paid for.
+	charged int
+	absent  bool
+}
+
+func (f *frame) secret(index int) (document *Document, err error) {
+	document, known := f.secrets[index]
+	if !known {
+		document, err = f.Lookup(f.value.References[index])
+		f.secrets[index] = document
+	}
+	return document, err
+}
+
+// write adds to the output. An absent part does not end the work: it must not hide another part's failure.
+func (f *frame) write(document *Document) error {
+	if document == nil {
+		f.absent = true
+		return nil
+	}
+	piece, err := document.Bytes()
+	size := len(f.output) + len(piece)
+	switch {
+	case err != nil || len(piece) == 0:
+		return err
+	case size > MaxValueSize:
+		return errTooLarge
+	case len(f.output) == 0:
+		f.output = slices.Clip(piece) // A value of one piece is not copied.
+		return nil
+	}
+	if err := f.spend(size - f.charged); err != nil {
+		return err
+	}
+	f.output, f.charged = append(f.output, piece...), size
+	return nil
 }
 
 func (e *Evaluator) spend(work int) error {
@@ -150,5 +179,4 @@ func (e *Evaluator) spend(work int) error {
 	return nil
 }
 
-var errUnsupported = errors.New("a template holds only text, quoted strings, secret and its functions: " +
-	"remove if, range, with, define, variables and dots")
+var errUnsupported = errors.New("a template has no define, template, block or nil: write the text in place")
