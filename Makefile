@@ -138,9 +138,10 @@ oldest-test: ## the suites inject, sync and rollout on it
 # Large benchmarks leave much behind, so each gets a cluster of its own.
 BENCH ?= Admission Agent FifteenPodsStart OnePodStarts PodStartParts Install Recovery Rotation Sync/^1000-from-100$$ Sync/^1000-from-1000$$ \
 	Sync/^10000-from-100$$ Sync/^10000-from-10000$$ ThousandNamespaces BesideASlowStore \
-	Delivery/^100-pods$$ Delivery/1000-pods Delivery/1-MB Fleet/^2000-pods Fleet/^20000-pods
+	Delivery/^100-pods$$ Delivery/1000-pods Delivery/1-MB Issue/^100-pods Issue/^1000-pods Fleet/^2000-pods Fleet/^20000-pods
 
 bench: images
+	@hack/tools postgres
 	go test -tags integration -c -o dist/bench.test ./test/bench
 	cd test/bench && for name in $(BENCH); do \
 		../cluster/cluster with ../../dist/bench.test -test.bench "^Benchmark$$name" -test.benchtime 1x -test.timeout 30m $(TESTFLAGS) | grep -v '^[a-z]*: \|^PASS'; done
