@@ -16,6 +16,9 @@ import (
 // Objects are kept packed, in the order that they were added. A tree takes many times the memory of its
 // text, parsing twice takes too long, and a file on disk is no place for what may hold Secrets.
 type Objects struct {
+	// Templates are the files of Helm charts that Read passed over.
+	Templates []string
+
 	count int
 	// full batches are compressed, and the open one is not yet.
 	full []batch

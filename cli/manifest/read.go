@@ -96,6 +96,10 @@ func Read(paths []string, stdin io.Reader) (*Objects, *FindingSet, error) {
 			if err != nil {
 				return nil, nil, fmt.Errorf("%s: %w", name, err)
 			}
+			if isHelmTemplate(file, text) {
+				r.objects.Templates = append(r.objects.Templates, file)
+				continue
+			}
 			for d := range split(name, text) {
 				if !d.fit(r.add) {
 					return nil, nil, r.err
@@ -106,8 +110,9 @@ func Read(paths []string, stdin io.Reader) (*Objects, *FindingSet, error) {
 	if err := r.parseBatch(); err != nil {
 		return nil, nil, err
 	}
-	// A failed command at the head of a pipe must not pass for a clean result.
-	if !r.hasManifest {
+	if len(r.objects.Templates) > 0 {
+		r.findings.Add(skipped(r.objects.Templates))
+	} else if !r.hasManifest { // A failed command at the head of a pipe must not pass for a clean result.
 		return nil, nil, fmt.Errorf("there is no manifest in %s: give -f YAML or JSON whose objects have a kind", strings.Join(paths, ", "))
 	}
 	return r.objects, r.findings, nil

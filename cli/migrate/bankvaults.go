@@ -2,15 +2,18 @@ package migrate
 
 import (
 	"encoding/base64"
+	"encoding/json"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/keyferry/keyferry/api/declaration"
+	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/manifest"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
-const bankVaultsPrefix = "vault.security.banzaicloud.io/"
+const bankVaultsPrefix, newerBankVaultsPrefix = "vault.security.banzaicloud.io/", "secrets-webhook.security.bank-vaults.io/"
 
 // isBankVaults tells its references from a host and port, such as vault:8200.
 func isBankVaults(text string) bool {
@@ -38,13 +41,11 @@ type bankVaults struct {
 }
 
 func (w *workload) convertBankVaults() {
-	for name, key := range w.settings("secrets-webhook.security.bank-vaults.io/").keys {
-		w.fail(key, "%.100s: migrate knows bank-vaults' older annotations only: move this workload by hand", name)
-	}
-	b := &bankVaults{settings: w.settings(bankVaultsPrefix)}
+	b := &bankVaults{settings: w.settings(bankVaultsPrefix, newerBankVaultsPrefix)}
 	if b.take("mutate") == "skip" || len(b.keys) == 0 && !slices.ContainsFunc(w.containers(), hasBankVaultsVariable) {
 		return
 	}
+	w.allowOnly(b.keys["provider"], b.take("provider"), "vault")
 	b.from = w.vaultReader(vaultLogin{
 		address: b.take("vault-addr"), namespace: b.take("vault-namespace"), mount: b.take("vault-path"), role: b.take("vault-role"),
 		withoutRole: "bank-vaults took its VAULT_ROLE setting, or else the ServiceAccount's name: add " + bankVaultsPrefix + "vault-role",
@@ -65,6 +66,7 @@ func (w *workload) convertBankVaults() {
 	b.finish([]string{
 		"vault-env-image", "vault-env-daemon", "vault-image", "vault-client-timeout", "enable-json-log", "log-level", "mutate-probes",
 		"run-as-", "readonly-root-fs", "psp-", "registry-skip-verify", "service-account-token-volume-name",
+		"secret-init-image", "secret-init-daemon", "secret-init-json-log", "vault-log-level", "vault-service-account-token-volume-name",
 	}, []string{"vault-skip-verify", "vault-tls-secret"})
 }
 
@@ -154,26 +156,54 @@ func (b *bankVaults) value(written manifest.Node) *value {
 	}
 }
 
-// read takes vault:PATH#KEY[#VERSION].
+// read takes vault:PATH#KEY[#VERSION], or >>vault:PATH#KEY[#JSON] for a write.
 func (b *bankVaults) read(at manifest.Node, text string) pipeline {
+	text, isWrite := strings.CutPrefix(text, ">>")
 	parts := append(strings.SplitN(strings.TrimPrefix(text, "vault:"), "#", 3), "", "")
-	if !strings.HasPrefix(text, "vault:") || parts[1] == "" || strings.Contains(parts[1], "${") {
-		b.fail(at, "keyferry reads one key of a KV secret, with no write, login token, transit or key template: leave this workload with its injector")
+	if parts[1] == "" || strings.Contains(parts[1], "${") {
+		b.fail(at, "keyferry reads one key of a secret, with no login token, transit or key template: leave this workload with its injector")
 		return literal("")
 	}
-	return b.field(at, b.from, expr.Reference{Path: b.kvPath(at, parts[0]), Version: parts[2]}, parts[1], b.options...)
+	from, ref := b.locate(at, parts[0], parts[2], isWrite)
+	if verbOf(from.audiences[0]) == v1alpha1.Issue {
+		b.checkIssuedField(at, parts[1])
+	}
+	return b.field(at, from, ref, parts[1], b.options...)
+}
+
+// locate takes what follows the key, which is a version or else the JSON to write.
+func (b *bankVaults) locate(at manifest.Node, path, rest string, isWrite bool) (reader, expr.Reference) {
+	if path = strings.TrimPrefix(path, "/"); !isWrite && !isEngine(path, nil) {
+		b.noteJSON(b.from)
+		return b.from, expr.Reference{Path: b.kvPath(at, path), Version: rest}
+	}
+	var written map[string]string
+	if isWrite && rest != "" && json.Unmarshal([]byte(rest), &written) != nil {
+		b.fail(at, "what it writes to Vault is not a JSON object of strings: quote each parameter")
+	}
+	parameters := url.Values{}
+	for name, text := range written {
+		parameters.Set(name, text)
+	}
+	return b.issue(at, b.from, path, parameters)
 }
 
 func (b *bankVaults) convertPaths() {
-	const name = "vault-env-from-path"
-	paths := b.take(name)
+	var paths string
+	var at manifest.Node
+	for _, name := range []string{"vault-env-from-path", "vault-from-path"} {
+		if text := b.take(name); text != "" {
+			paths, at = text, b.keys[name]
+		}
+	}
 	if paths == "" {
 		return
 	}
 	var imports []manifest.Node
 	for entry := range strings.SplitSeq(paths, ",") {
 		path, version, _ := strings.Cut(strings.TrimSpace(entry), "#")
-		imports = append(imports, manifest.NewText(b.reference(b.keys[name], b.from, expr.Reference{Path: b.kvPath(b.keys[name], path), Version: version}, b.options...)))
+		from, ref := b.locate(at, path, version, false)
+		imports = append(imports, manifest.NewText(b.reference(at, from, ref, b.options...)))
 	}
 	b.annotateYAML(declaration.EnvFromKey, manifest.NewList(imports...))
 	b.annotate(declaration.ContainersKey, "*")

@@ -147,7 +147,8 @@ func (c *conversion) convertClusterExternalSecret() {
 func (e *externalSecret) secret(own secretMetadata) *secret {
 	e.checkPolicies()
 	template := cmp.Or(e.Target.Template, &esoTemplate{Metadata: own})
-	s := newSecret(template.Type, template.Metadata)
+	s := e.newSecret(template.Type, template.Metadata)
+	defer e.nameServiceAccount(s)
 	for i, entry := range e.DataFrom {
 		s.DataFrom = append(s.DataFrom, e.extract(e.written.Find(fmt.Sprintf("dataFrom[%d]", i)), entry))
 	}
@@ -161,6 +162,9 @@ func (e *externalSecret) secret(own secretMetadata) *secret {
 	if len(template.Data) > 0 && template.MergePolicy != "Merge" {
 		s.DataFrom, e.grants = nil, nil
 	} else {
+		if slices.ContainsFunc(e.grants, func(g grant) bool { return g.store.Kind == "onePassword" }) {
+			e.note("dataFrom takes both an item's files and its fields, where the operator took one or the other: list the keys under data if the Secret must have no more")
+		}
 		for key := range read {
 			if _, replaced := template.Data[key]; !replaced {
 				s.set(key, valueOf(read[key]()))
@@ -201,7 +205,7 @@ func (e *externalSecret) checkPolicies() {
 		e.warn(target.Key("creationPolicy"), "creationPolicy: keyferry too leaves other keys alone, but drops the Secret's owner and makes it again if it is deleted: check that its owner allows that")
 	}
 	if cmp.Or(e.Target.DeletionPolicy, "Retain") != "Retain" {
-		e.warn(target.Key("deletionPolicy"), "deletionPolicy: keyferry keeps a value that has gone from the store: add ?optional=true where its key should go too")
+		e.note("deletionPolicy: keyferry keeps a value that has gone from the store: add ?optional=true where its key should go too")
 	}
 }
 
@@ -223,7 +227,7 @@ func (e *externalSecret) locate(at manifest.Node, override sourceRef, remote rem
 		e.fail(e.written.Key("secretStoreRef"), "%v", err)
 		return reader{source: &source{}}, expr.Reference{Path: "unknown"}
 	}
-	ref := expr.Reference{Path: found.path(remote.Key), Version: remote.Version}
+	ref := expr.Reference{Path: found.path(e.nameIn(found, at, remote.Key)), Version: remote.Version}
 	if found.keepsData {
 		ref.Path = e.withoutData(at, ref.Path)
 	}
@@ -232,6 +236,9 @@ func (e *externalSecret) locate(at manifest.Node, override sourceRef, remote rem
 		ref.Version = strings.TrimPrefix(ref.Version, "uuid/")
 	case "onePassword":
 		e.checkItemPath(at, ref.Path)
+	}
+	for i := range audiences {
+		audiences[i] = found.identity.narrow(audiences[i])
 	}
 	interval := cmp.Or(e.RefreshInterval, &metav1.Duration{Duration: time.Hour})
 	return reader{found.source, audiences, interval.Duration}, unpinned(ref)
@@ -335,9 +342,6 @@ func (e *externalSecret) extract(at manifest.Node, entry esoExtract) v1alpha1.Va
 	if secret.Field = entry.Extract.Property; strings.ContainsAny(secret.Field, `.*?#|\[@!{/`) || secret.Field != "" && from.store.Kind == "onePassword" {
 		e.fail(at, "the property %.100q can mean several things here: list its keys under data", secret.Field)
 	}
-	if from.store.Kind == "onePassword" {
-		e.warn(at, "keyferry takes an item's files as well as its fields: list the keys under data if it has both")
-	}
 	var options []string
 	for _, rewrite := range entry.Rewrite {
 		prefix, isPrefix := prefixOf(rewrite.Regexp.Source, rewrite.Regexp.Target)
@@ -350,6 +354,7 @@ func (e *externalSecret) extract(at manifest.Node, entry esoExtract) v1alpha1.Va
 			e.fail(at.Key("rewrite"), "rewrite: keyferry can add a prefix or change to upper case, and no more: list the keys under data")
 		}
 	}
+	e.noteJSON(from)
 	return v1alpha1.Value(e.reference(at, from, secret, options...))
 }
 

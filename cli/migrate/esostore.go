@@ -27,6 +27,9 @@ type store struct {
 	// keepsData is set if a path may still hold the /data/ of Vault's API, as the store names no mount.
 	keepsData  bool
 	conditions []storeCondition
+	identity   identity
+	// awsAccount is the one that it reads in, if its role shows that.
+	awsAccount string
 }
 
 // A storeCondition admits the namespaces that meet any part of it.
@@ -64,9 +67,10 @@ type keySelector struct {
 type storeConversion struct {
 	*conversion
 	v1alpha1.StoreSettings
+	store
 	sourceName string
-	path       func(key string) string
-	keepsData  bool
+	// credentialsName is that of the Secret in keyferry's namespace, and needsAccess the place where keyferry itself must be let in.
+	credentialsName, needsAccess string
 }
 
 func (c *conversion) isStore() bool {
@@ -77,7 +81,7 @@ func (c *conversion) convertStore() {
 	if !c.isStore() {
 		return
 	}
-	key, s := storeKey{name: c.Name}, &storeConversion{conversion: c, sourceName: c.Name, path: func(key string) string { return key }}
+	key, s := storeKey{name: c.Name}, &storeConversion{conversion: c, sourceName: c.Name, store: store{path: func(key string) string { return key }}}
 	if c.Kind == "SecretStore" {
 		key.namespace = c.namespace()
 		s.sourceName += "." + key.namespace // Sources have no namespace to keep them apart.
@@ -106,9 +110,13 @@ func (c *conversion) convertStore() {
 	if c.failed() {
 		return
 	}
-	if found := c.source(s.sourceName, s.StoreSettings); !c.failed() {
-		found.origin = cmp.Or(found.origin, c.origin())
-		c.stores[key] = &store{found, s.path, s.keepsData, written.Spec.Conditions}
+	if s.store.source = c.source(s.sourceName, s.StoreSettings); c.failed() {
+		return
+	}
+	s.store.origin, s.conditions = cmp.Or(s.store.origin, c.origin()), written.Spec.Conditions
+	c.stores[key] = new(s.store) // A copy, which does not keep the object in memory.
+	if s.needsAccess != "" {
+		s.note("the SecretSource %s reads as keyferry's own ServiceAccounts: give them access in %s", s.store.Name, s.needsAccess)
 	}
 }
 
@@ -116,14 +124,14 @@ func (s *storeConversion) at(path string) manifest.Node { return s.Find("spec.pr
 
 // credential asks for a copy of one key, since a source's credentials are in keyferry's namespace.
 func (s *storeConversion) credential(from keySelector, key string) v1alpha1.SecretRef {
-	name := s.sourceName + "-credentials"
-	s.note("copy the key %s of the Secret %s/%s to the key %s of a Secret %s in keyferry's namespace",
-		from.Key, cmp.Or(from.Namespace, s.Namespace, s.DefaultNamespace), from.Name, key, name)
-	return v1alpha1.SecretRef{Name: name}
-}
-
-func (s *storeConversion) ownIdentity(store string) {
-	s.note("the SecretSource %s reads as keyferry's own ServiceAccounts: give them access in %s", s.sourceName, store)
+	if s.Kind == "SecretStore" || from.Namespace == "" {
+		from.Namespace = cmp.Or(s.Namespace, s.DefaultNamespace)
+	}
+	// Stores with the same credentials share the copy, and so may share a source.
+	s.credentialsName = cmp.Or(s.credentialsName, s.credentials[from], s.sourceName+"-credentials")
+	s.credentials[from] = s.credentialsName
+	s.note("copy the key %s of the Secret %s/%s to the key %s of a Secret %s in keyferry's namespace", from.Key, from.Namespace, from.Name, key, s.credentialsName)
+	return v1alpha1.SecretRef{Name: s.credentialsName}
 }
 
 type esoVault struct {
@@ -143,13 +151,17 @@ type esoVault struct {
 		Kubernetes *struct {
 			MountPath         string          `json:"mountPath"`
 			Role              string          `json:"role"`
-			ServiceAccountRef json.RawMessage `json:"serviceAccountRef"`
+			ServiceAccountRef accountRef      `json:"serviceAccountRef"`
 			SecretRef         json.RawMessage `json:"secretRef"`
 		} `json:"kubernetes"`
 		JWT *struct {
-			Path  string          `json:"path"`
-			Role  string          `json:"role"`
-			Token json.RawMessage `json:"kubernetesServiceAccountToken"`
+			Path  string `json:"path"`
+			Role  string `json:"role"`
+			Token struct {
+				ServiceAccountRef accountRef `json:"serviceAccountRef"`
+				Audiences         []string   `json:"audiences"`
+				ExpirationSeconds int        `json:"expirationSeconds"`
+			} `json:"kubernetesServiceAccountToken"`
 		} `json:"jwt"`
 	} `json:"auth"`
 }
@@ -169,11 +181,9 @@ func (s *storeConversion) vault(v *esoVault) {
 			SecretRef: v1alpha1.SecretKeyRef{SecretRef: s.credential(auth.AppRole.SecretRef, "secret-id"), Key: "secret-id"},
 		}
 	case auth.Kubernetes != nil:
-		s.Vault.Auth.Kubernetes = &v1alpha1.VaultRoleAuth{VaultAuthMount: authMount(auth.Kubernetes.MountPath, "kubernetes"), Role: auth.Kubernetes.Role}
-		s.noteVaultRole(auth.Kubernetes.Role)
+		s.Vault.Auth.Kubernetes = &v1alpha1.VaultRoleAuth{VaultAuthMount: authMount(auth.Kubernetes.MountPath, "kubernetes"), Role: s.vaultRole(auth.Kubernetes.ServiceAccountRef, auth.Kubernetes.Role)}
 	case auth.JWT != nil:
-		s.Vault.Auth.JWT = &v1alpha1.VaultRoleAuth{VaultAuthMount: authMount(auth.JWT.Path, "jwt"), Role: auth.JWT.Role}
-		s.noteVaultRole(auth.JWT.Role)
+		s.Vault.Auth.JWT = &v1alpha1.VaultRoleAuth{VaultAuthMount: authMount(auth.JWT.Path, "jwt"), Role: s.vaultRole(auth.JWT.Token.ServiceAccountRef, auth.JWT.Role)}
 	}
 	mount := strings.Trim(v.Path, "/")
 	s.keepsData = mount == "" && v.Version != "v1"
@@ -189,6 +199,17 @@ func (s *storeConversion) vault(v *esoVault) {
 	}
 }
 
+// vaultRole returns the source's own.
+func (s *storeConversion) vaultRole(account accountRef, role string) string {
+	if s.isReaders(account) && role != "" {
+		s.identity = identity{account.Name, role}
+		s.noteWorkloadRole(role)
+		role = s.VaultRole
+	}
+	s.noteVaultRole(role)
+	return role
+}
+
 type esoAWS struct {
 	Service    string `json:"service"`
 	Region     string `json:"region"`
@@ -196,7 +217,9 @@ type esoAWS struct {
 	ExternalID string `json:"externalID"`
 	Prefix     string `json:"prefix"`
 	Auth       struct {
-		JWT       json.RawMessage `json:"jwt"`
+		JWT struct {
+			ServiceAccountRef accountRef `json:"serviceAccountRef"`
+		} `json:"jwt"`
 		SecretRef *struct {
 			ID      keySelector  `json:"accessKeyIDSecretRef"`
 			Key     keySelector  `json:"secretAccessKeySecretRef"`
@@ -210,8 +233,13 @@ type esoAWS struct {
 
 func (s *storeConversion) aws(a *esoAWS) {
 	settings := &v1alpha1.AWSStore{Region: a.Region, Auth: v1alpha1.AWSAuth{Role: a.Role, ExternalID: a.ExternalID}}
-	if keys := a.Auth.SecretRef; keys == nil {
-		s.ownIdentity("AWS")
+	account, _ := s.cloudAccount(a.Auth.JWT.ServiceAccountRef)
+	s.awsAccount = parseARN(cmp.Or(a.Role, account.awsRole)).account
+	// A workload takes one role, where the operator could take a second with the first.
+	if keys := a.Auth.SecretRef; account.awsRole != "" && a.Role == "" {
+		s.identity, settings.Auth = identity{a.Auth.JWT.ServiceAccountRef.Name, account.awsRole}, v1alpha1.AWSAuth{None: true}
+	} else if keys == nil {
+		s.needsAccess = "AWS"
 	} else {
 		s.credential(keys.ID, "AWS_ACCESS_KEY_ID")
 		settings.Auth.SecretRef = new(s.credential(keys.Key, "AWS_SECRET_ACCESS_KEY"))
@@ -242,8 +270,13 @@ type esoGCP struct {
 	Location  string `json:"location"`
 	Selection string `json:"secretVersionSelectionPolicy"`
 	Auth      struct {
-		WorkloadIdentity json.RawMessage `json:"workloadIdentity"`
-		SecretRef        *struct {
+		WorkloadIdentity struct {
+			ServiceAccountRef accountRef `json:"serviceAccountRef"`
+			Project           string     `json:"clusterProjectID"`
+			Location          string     `json:"clusterLocation"`
+			Cluster           string     `json:"clusterName"`
+		} `json:"workloadIdentity"`
+		SecretRef *struct {
 			Key keySelector `json:"secretAccessKeySecretRef"`
 		} `json:"secretRef"`
 	} `json:"auth"`
@@ -255,31 +288,41 @@ func (s *storeConversion) gcp(g *esoGCP) {
 		s.fail(s.at("gcpsm"), "it names no project: give it with --gcp-project")
 	}
 	s.allowOnly(s.at("gcpsm.secretVersionSelectionPolicy"), g.Selection, "LatestOrFail")
-	if g.Auth.SecretRef == nil {
-		s.ownIdentity("Google Cloud")
-	} else {
+	gke := g.Auth.WorkloadIdentity
+	switch account, found := s.cloudAccount(gke.ServiceAccountRef); {
+	case g.Auth.SecretRef != nil:
 		s.GCP.Auth.SecretRef = new(s.credential(g.Auth.SecretRef.Key, "key.json"))
+	case found && gke.Location != "" && gke.Cluster != "":
+		s.identity, s.GCP.Auth.None = identity{gke.ServiceAccountRef.Name, account.gcpAccount}, true
+		s.GCP.WorkloadIdentityProvider = "projects/" + cmp.Or(gke.Project, s.GCP.Project) + "/locations/" + gke.Location + "/clusters/" + gke.Cluster
+	default:
+		s.needsAccess = "Google Cloud"
 	}
 }
 
 type esoAzure struct {
-	VaultURL          string          `json:"vaultUrl"`
-	TenantID          string          `json:"tenantId"`
-	AuthType          string          `json:"authType"`
-	EnvironmentType   string          `json:"environmentType"`
-	IdentityID        string          `json:"identityId"`
-	AuthSecretRef     json.RawMessage `json:"authSecretRef"`
-	ServiceAccountRef json.RawMessage `json:"serviceAccountRef"`
-	UseAzureSDK       bool            `json:"useAzureSDK"`
+	VaultURL          string                 `json:"vaultUrl"`
+	TenantID          string                 `json:"tenantId"`
+	AuthType          string                 `json:"authType"`
+	EnvironmentType   string                 `json:"environmentType"`
+	IdentityID        string                 `json:"identityId"`
+	AuthSecretRef     map[string]keySelector `json:"authSecretRef"`
+	ServiceAccountRef accountRef             `json:"serviceAccountRef"`
+	UseAzureSDK       bool                   `json:"useAzureSDK"`
 }
 
 func (s *storeConversion) azure(a *esoAzure) {
 	s.Azure = &v1alpha1.AzureStore{Address: v1alpha1.HTTPSURL(a.VaultURL), Auth: v1alpha1.AzureAuth{TenantID: a.TenantID, ClientID: a.IdentityID}}
 	s.allowOnly(s.at("azurekv.environmentType"), a.EnvironmentType, "PublicCloud")
-	if cmp.Or(a.AuthType, "ServicePrincipal") == "ServicePrincipal" {
-		s.warn(s.at("azurekv.authSecretRef"), "the client's ID is in a Secret, so the source uses workload identity: set that up, or fill in its auth.clientID and auth.secretRef")
+	account, _ := s.cloudAccount(a.ServiceAccountRef)
+	if tenant := cmp.Or(a.TenantID, account.azureTenant); a.AuthType == "WorkloadIdentity" && account.azureClient != "" && tenant != "" {
+		s.identity, s.Azure.Auth = identity{a.ServiceAccountRef.Name, account.azureClient}, v1alpha1.AzureAuth{None: true, TenantID: tenant}
 	} else {
-		s.ownIdentity("Azure, through workload identity")
+		s.needsAccess = "Azure, through workload identity"
+	}
+	if id, found := a.AuthSecretRef["clientId"]; found {
+		s.note("to keep the store's own client instead of workload identity, write the key %s of the Secret %s/%s as the source's auth.clientID, and set its auth.secretRef",
+			id.Key, cmp.Or(id.Namespace, s.Namespace, s.DefaultNamespace), id.Name)
 	}
 	s.path = func(key string) string { return strings.TrimPrefix(key, "secret/") }
 }

@@ -61,7 +61,8 @@ func (c *conversion) convertKES() {
 		return
 	}
 	c.refuseTemplatesIn(c.Find("spec.template"), spec.Template.Metadata, "<%")
-	s := newSecret(cmp.Or(spec.Template.Type, spec.Type), spec.Template.Metadata)
+	s := c.newSecret(cmp.Or(spec.Template.Type, spec.Type), spec.Template.Metadata)
+	c.noteJSON(from)
 	addAll := func(at manifest.Node, key kesKey) {
 		s.DataFrom = append(s.DataFrom, v1alpha1.Value(c.reference(at, from, c.kesSecret(at, spec, key))))
 	}

@@ -45,6 +45,10 @@ type migration struct {
 	clusterExternalSecrets map[string]bool
 	// objects are the Secrets and ConfigMaps that the manifests hold or make, by namespace.
 	objects map[string]objectAnnotations
+	// accounts are the ServiceAccounts among the manifests.
+	accounts map[secretKey]cloudAccount
+	// credentials name the Secret in keyferry's namespace that each of the stores' credentials is copied to.
+	credentials map[keySelector]string
 	// said holds the notes that need saying only once.
 	said map[string]bool
 	Result
@@ -75,6 +79,10 @@ func Run(objects *manifest.Objects, findings *manifest.FindingSet, options Optio
 		Options: options, Result: Result{&manifest.Objects{}, &manifest.Objects{}, findings},
 		stores: map[storeKey]*store{}, synced: map[secretKey]*manifest.Object{}, said: map[string]bool{},
 		namesakes: map[string]*manifest.Object{}, clusterExternalSecrets: map[string]bool{}, objects: map[string]objectAnnotations{},
+		accounts: map[secretKey]cloudAccount{}, credentials: map[keySelector]string{},
+	}
+	if err := m.nameTemplates(objects.Templates); err != nil {
+		return Result{}, err
 	}
 	// Each stage depends on those before it, wherever their objects stand.
 	for _, stage := range []func(*conversion){(*conversion).learn, (*conversion).convertStore, (*conversion).convertSecret, (*conversion).convertWorkload} {
@@ -117,6 +125,8 @@ func (c *conversion) learn() {
 		c.claim(secretKey{name: c.Name}, c.Node)
 	case "/Secret", "/ConfigMap":
 		c.learnObject(cmp.Or(c.Namespace, c.DefaultNamespace), declaration.Object{Kind: strings.ToLower(c.Kind), Name: c.Name}, c.Get("metadata", "annotations"))
+	case "/ServiceAccount":
+		c.learnAccount()
 	case esoGroup + "/ClusterExternalSecret":
 		c.clusterExternalSecrets[c.Name] = true
 	}

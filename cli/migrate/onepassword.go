@@ -24,7 +24,7 @@ func (c *conversion) convertOnePasswordItem() {
 		} `json:"spec"`
 	}
 	if namespace := c.namespace(); decode(c, &item) {
-		c.convertItem(c.Find("spec.itemPath"), item.Spec.ItemPath, c.metadata(c.Name, namespace), newSecret(item.Type, secretMetadata{Labels: c.ownMetadata().Labels}))
+		c.convertItem(c.Find("spec.itemPath"), item.Spec.ItemPath, c.metadata(c.Name, namespace), c.newSecret(item.Type, secretMetadata{Labels: c.ownMetadata().Labels}))
 	}
 }
 
@@ -34,7 +34,7 @@ func (c *conversion) convertOnePasswordAnnotations() {
 		if at := annotations.Key(onePasswordPrefix + "item-path"); at.Exists() {
 			metadata := metav1.ObjectMeta{Name: annotations.Get(onePasswordPrefix + "item-name").Text(), Namespace: c.namespace()}
 			c.note("remove the %s annotations from workloads once their Secrets are taken over", onePasswordPrefix)
-			c.convertItem(at, annotations.Get(at.Value).Text(), metadata, newSecret("", secretMetadata{}))
+			c.convertItem(at, annotations.Get(at.Value).Text(), metadata, c.newSecret("", secretMetadata{}))
 			return
 		}
 	}

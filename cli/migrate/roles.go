@@ -38,6 +38,7 @@ func (s *source) otherRoles(findings *manifest.FindingSet) {
 	}
 	book := &ruleBook{source: s, anyLabels: resolve.Resolver{Stores: stores.For}, anyName: resolve.Resolver{Stores: stores.For}}
 	alone := func(rule v1alpha1.AccessRule) v1alpha1.SecretSourceSpec {
+		rule.Allow = nil // An engine would ask for parameters, so otherRole compares the verbs.
 		return v1alpha1.SecretSourceSpec{StoreSettings: s.Spec.StoreSettings, Access: []v1alpha1.AccessRule{rule}}
 	}
 	for i, rule := range s.Spec.Access {
@@ -67,7 +68,7 @@ func (b *ruleBook) otherRole(r read, namespace string) string {
 		resolver, caller.Namespace = &b.anyName, "any"
 	}
 	for i, rule := range b.Spec.Access {
-		if resolver.Authorize(caller, expr.Reference{Source: strconv.Itoa(i), Path: r.path}) != nil {
+		if !allows(rule, verbOf(*r.audience)) || resolver.Authorize(caller, expr.Reference{Source: strconv.Itoa(i), Path: r.path}) != nil {
 			continue
 		}
 		certain := (rule.NamespaceSelector == nil || reflect.DeepEqual(rule.NamespaceSelector, r.audience.NamespaceSelector)) &&

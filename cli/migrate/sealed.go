@@ -42,7 +42,7 @@ func (c *conversion) convertSealedSecret() {
 	from, ref := c.source("sealed", settings).readBy(inNamespace(namespace)), expr.Reference{Path: c.Name}
 	c.note("keep each SealedSecret, its CRD and the sealing keys, which keyferry reads; add %s, or the right --sealing-keys-namespace, to the chart's readSecretsIn", c.SealingKeysNamespace)
 
-	s := newSecret(template.Type, template.Metadata.secretMetadata)
+	s := c.newSecret(template.Type, template.Metadata.secretMetadata)
 	s.DataFrom = []v1alpha1.Value{v1alpha1.Value(c.reference(c.Node, from, ref))}
 	written := c.Get("spec", "template", "data")
 	for key := range template.Data {

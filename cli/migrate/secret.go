@@ -14,21 +14,16 @@ import (
 	"github.com/keyferry/keyferry/cli/manifest"
 )
 
-// secretMetadata is what the other tools put on their Secrets.
-type secretMetadata struct {
-	Labels      map[string]string `json:"labels"`
-	Annotations map[string]string `json:"annotations"`
-}
-
 // A secret is a SyncedSecret's spec in the making.
 type secret struct{ v1alpha1.SyncedSecretSpec }
 
-func newSecret(kind corev1.SecretType, metadata secretMetadata) *secret {
+func (c *conversion) newSecret(kind corev1.SecretType, metadata secretMetadata) *secret {
 	if kind == corev1.SecretTypeOpaque {
 		kind = ""
 	}
+	metadata = c.carried(metadata)
 	return &secret{v1alpha1.SyncedSecretSpec{
-		Type: kind, Labels: metadata.Labels, Annotations: withoutBookkeeping(metadata.Annotations),
+		Type: kind, Labels: metadata.Labels, Annotations: metadata.Annotations,
 		Data: map[string]v1alpha1.Value{}, Literals: map[string]string{},
 	}}
 }
@@ -68,27 +63,6 @@ func (c *conversion) refuseTemplatesIn(at manifest.Node, metadata secretMetadata
 
 func typeMeta(kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: kind}
-}
-
-func (c *conversion) ownMetadata() secretMetadata {
-	return secretMetadata{c.Get("metadata", "labels").Texts(), c.Get("metadata", "annotations").Texts()}
-}
-
-// metadata is for an object that takes this one's place.
-func (c *conversion) metadata(name, namespace string) metav1.ObjectMeta {
-	own := c.ownMetadata()
-	return metav1.ObjectMeta{Name: name, Namespace: namespace, Labels: own.Labels, Annotations: withoutBookkeeping(own.Annotations)}
-}
-
-// withoutBookkeeping drops what kubectl and the other tools keep for themselves.
-func withoutBookkeeping(annotations map[string]string) map[string]string {
-	kept := maps.Clone(annotations)
-	maps.DeleteFunc(kept, func(key, _ string) bool {
-		prefix, _, _ := strings.Cut(key, "/")
-		return key == corev1.LastAppliedConfigAnnotation ||
-			slices.Contains([]string{"sealedsecrets.bitnami.com", "reconcile.external-secrets.io", "operator.1password.io"}, prefix)
-	})
-	return kept
 }
 
 func (c *conversion) emitSecret(metadata metav1.ObjectMeta, s *secret) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -42,7 +43,9 @@ type rule struct {
 
 type sources struct {
 	byName map[string]*source
-	given  []*source
+	// bySettings has the first source with each.
+	bySettings map[string]*source
+	given      []*source
 }
 
 func (s *sources) add(name string, spec v1alpha1.SecretSourceSpec) *source {
@@ -51,9 +54,10 @@ func (s *sources) add(name string, spec v1alpha1.SecretSourceSpec) *source {
 		TypeMeta: typeMeta("SecretSource"), ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec,
 	}}
 	if s.byName == nil {
-		s.byName = map[string]*source{}
+		s.byName, s.bySettings = map[string]*source{}, map[string]*source{}
 	}
-	s.byName[name] = added
+	key := keyOf(spec.StoreSettings)
+	s.byName[name], s.bySettings[key] = added, cmp.Or(s.bySettings[key], added)
 	return added
 }
 
@@ -63,32 +67,29 @@ func (c *conversion) learnSource() {
 	}
 	if decode(c, &given) {
 		found := c.sources.add(c.Name, given.Spec)
-		found.given, found.ObjectMeta = true, c.metadata(c.Name, "")
+		own := c.ownMetadata() // It stays the same object, so it keeps its applier's marks.
+		delete(own.Annotations, corev1.LastAppliedConfigAnnotation)
+		found.given, found.Labels, found.Annotations = true, own.Labels, own.Annotations
 		c.sources.given = append(c.sources.given, found)
 	}
 }
 
 // source returns the one with these settings, under the wanted name if that is free.
 func (c *conversion) source(name string, settings v1alpha1.StoreSettings) *source {
-	isSame := func(other *source) bool { return keyOf(other.Spec.StoreSettings) == keyOf(settings) }
-	if i := slices.IndexFunc(c.sources.given, isSame); i >= 0 {
-		return c.sources.given[i]
+	if same := c.sources.bySettings[keyOf(settings)]; same != nil {
+		return same
 	}
 	name = strings.Join(strings.FieldsFunc(strings.ToLower(name), func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '.'
 	}), "-")
-	for n, candidate := 2, name; ; n, candidate = n+1, fmt.Sprint(name, "-", n) {
-		if other := c.sources.byName[candidate]; other == nil {
-			name = candidate
-			break
-		} else if isSame(other) {
-			return other
-		}
+	for n, wanted := 2, name; c.sources.byName[name] != nil; n++ {
+		name = fmt.Sprint(wanted, "-", n)
 	}
 	added := c.sources.add(name, v1alpha1.SecretSourceSpec{StoreSettings: settings})
 	before := len(c.findings)
 	if c.verify(nodeOf(&added.SecretSource), added.Kind, name); len(c.findings) > before {
 		delete(c.sources.byName, name)
+		delete(c.sources.bySettings, keyOf(settings))
 	}
 	return added
 }
@@ -180,16 +181,24 @@ func (s *source) newRules() []v1alpha1.AccessRule {
 		}
 	}
 	// Namespaces' labels are not known, so a rule with a selector is no proof of access.
-	own, spec := resolve.Resolver{Stores: stores.For}, s.Spec.DeepCopy()
-	spec.Access = slices.DeleteFunc(spec.Access, func(old v1alpha1.AccessRule) bool { return old.NamespaceSelector != nil })
-	own.SetSource(s.Name, *spec)
+	own := resolve.Resolver{Stores: stores.For}
+	for _, verb := range verbs {
+		spec := v1alpha1.SecretSourceSpec{StoreSettings: s.Spec.StoreSettings}
+		for _, old := range s.Spec.Access {
+			if old.NamespaceSelector == nil && allows(old, verb) {
+				old.Allow = nil
+				spec.Access = append(spec.Access, old)
+			}
+		}
+		own.SetSource(string(verb), spec)
+	}
 
 	var rules []v1alpha1.AccessRule
 	for _, key := range slices.Sorted(maps.Keys(s.rules)) {
 		wanted := s.rules[key]
 		needed := slices.DeleteFunc(sets.List(wanted.paths), func(path string) bool {
 			return len(wanted.Namespaces) == 1 && own.Authorize(
-				resolve.Caller{Namespace: wanted.Namespaces[0], ServiceAccount: strings.Join(wanted.ServiceAccounts, "")}, expr.Reference{Source: s.Name, Path: path}) == nil
+				resolve.Caller{Namespace: wanted.Namespaces[0], ServiceAccount: strings.Join(wanted.ServiceAccounts, "")}, expr.Reference{Source: string(verbOf(wanted.AccessRule)), Path: path}) == nil
 		})
 		for paths := range slices.Chunk(needed, maxRulePaths) {
 			rules = append(rules, wanted.AccessRule)
@@ -198,6 +207,20 @@ func (s *source) newRules() []v1alpha1.AccessRule {
 	}
 	slices.SortStableFunc(rules, func(a, b v1alpha1.AccessRule) int { return len(b.ServiceAccounts) - len(a.ServiceAccounts) })
 	return rules
+}
+
+var verbs = []v1alpha1.Verb{v1alpha1.Read, v1alpha1.Issue}
+
+func allows(rule v1alpha1.AccessRule, verb v1alpha1.Verb) bool {
+	return slices.Contains(rule.Allow, verb) || len(rule.Allow) == 0 && verb == v1alpha1.Read
+}
+
+// verbOf is what an audience's paths most likely need.
+func verbOf(audience v1alpha1.AccessRule) v1alpha1.Verb {
+	if allows(audience, v1alpha1.Issue) {
+		return v1alpha1.Issue
+	}
+	return v1alpha1.Read
 }
 
 func keyOf[T v1alpha1.AccessRule | v1alpha1.StoreSettings](value T) string {

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
+	"strings"
 	"text/template/parse"
 )
 
@@ -102,14 +104,26 @@ func (d dialect) list(result *value, list *parse.ListNode, s scope) error {
 // bind returns the path in `secret "PATH"`, and gives it to the variable that is declared there.
 func (d dialect) bind(pipe *parse.PipeNode, s scope) string {
 	words := pipe.Cmds[0].Args
-	path, isText := words[len(words)-1].(*parse.StringNode)
-	if !d.hasSecret || pipe.IsAssign || len(pipe.Cmds) != 1 || len(words) != 2 || words[0].String() != "secret" || !isText {
+	if !d.hasSecret || pipe.IsAssign || len(pipe.Cmds) != 1 || len(words) < 2 || words[0].String() != "secret" {
 		return ""
 	}
-	for _, variable := range pipe.Decl {
-		s[variable.Ident[0]] = path.Text
+	var secret string
+	for i, word := range words[1:] {
+		text, isText := word.(*parse.StringNode)
+		if !isText {
+			return ""
+		}
+		if name, value, _ := strings.Cut(text.Text, "="); i == 0 {
+			secret = text.Text + "?"
+		} else {
+			secret += "&" + url.Values{name: {value}}.Encode()
+		}
 	}
-	return path.Text
+	secret = strings.TrimSuffix(secret, "?")
+	for _, variable := range pipe.Decl {
+		s[variable.Ident[0]] = secret
+	}
+	return secret
 }
 
 func (d dialect) term(node parse.Node, s scope) (pipeline, error) {

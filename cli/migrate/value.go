@@ -3,6 +3,7 @@ package migrate
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -121,12 +122,21 @@ func (c *conversion) property(at manifest.Node, from reader, secret expr.Referen
 	if property == "" && (from.store.Kind == "vault" || from.store.Kind == "kubernetes") {
 		c.warn(at, "the whole secret becomes the same JSON, but perhaps not byte for byte: expect one restart, or name a property")
 	}
+	c.noteJSON(from)
 	if !strings.Contains(strings.Trim(property, "."), ".") {
 		return c.field(at, from, secret, property)
 	}
 	nested := secret
 	nested.Field = pointer(strings.Split(property, ".")...)
 	return c.field(at, from, secret, property, "optional=true").then("default", call("secret", literal(c.reference(at, from, nested))))
+}
+
+// noteJSON names what depends on the stored values, which migrate never sees.
+func (c *conversion) noteJSON(from reader) {
+	if !slices.Contains([]string{"onePassword", "kubernetes"}, from.store.Kind) {
+		c.note("a field that holds JSON null is absent to keyferry, where the old tool wrote an empty value, " +
+			"and a number, list or object keeps its stored spelling: store such fields as text")
+	}
 }
 
 func pointer(keys ...string) (text string) {

@@ -2,11 +2,14 @@ package migrate
 
 import (
 	"cmp"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/manifest"
+	"github.com/keyferry/keyferry/providers/vault/engine"
+	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 // A vaultLogin is how a tool logged in with a ServiceAccount token. What is empty came from the tool's own settings.
@@ -22,6 +25,9 @@ func (c *conversion) vaultReader(login vaultLogin, audience v1alpha1.AccessRule)
 		c.warn(c.Node, "it names no Vault role, so its access rule has none, and keyferry may read with other rights than before; %s", login.withoutRole)
 	case strings.Contains(login.role, "{{"):
 		c.fail(c.Node, "its Vault role is a template, which its tool fills at admission: write the role out")
+	case len(audience.ServiceAccounts) > 0:
+		audience.Identity = v1alpha1.WorkloadIdentity
+		c.noteWorkloadRole(login.role)
 	default:
 		c.noteVaultRole(login.role)
 	}
@@ -53,6 +59,10 @@ func (c *conversion) noteVaultRole(role string) {
 	c.note(`the Vault role %s must accept the ServiceAccounts keyferry-webhook and keyferry-reconciler, with the audience "vault"`, role)
 }
 
+func (c *conversion) noteWorkloadRole(role string) {
+	c.note(`the Vault role %s keeps its ServiceAccounts, and must accept their tokens with the audience "vault"`, role)
+}
+
 func authMount(path, usual string) v1alpha1.VaultAuthMount {
 	if path = strings.TrimPrefix(strings.Trim(path, "/"), "auth/"); path == usual {
 		path = ""
@@ -79,20 +89,44 @@ func (c *conversion) withoutData(at manifest.Node, path string) string {
 	return mount + "/" + name
 }
 
-// kvPath takes a path as bank-vaults does, which may lead to any secrets engine.
+// kvPath takes a path as bank-vaults does, where one without /data/ is of KV version 1.
 func (c *conversion) kvPath(at manifest.Node, path string) string {
 	if path = strings.TrimPrefix(path, "/"); !strings.Contains(path, "/data/") {
-		c.checkEngine(at, path)
+		c.checkVersion1(at, path)
 	}
 	return c.withoutData(at, path)
 }
 
-func (c *conversion) checkEngine(at manifest.Node, path string) {
+func (c *conversion) checkVersion1(at manifest.Node, path string) {
 	segments := strings.Split(path, "/")
 	if slices.ContainsFunc(segments[1:], func(segment string) bool {
 		return slices.Contains([]string{"creds", "static-creds", "static-cred", "sts", "issue", "sign", "token", "roleset", "cert"}, segment)
 	}) {
-		c.fail(at, "%.200s looks like a secret that Vault makes on demand, which migrate does not carry over: convert this workload by hand, with allow: [issue]", path)
+		c.fail(at, "%.200s looks like an engine's path, and not one that migrate can carry over here: convert this workload by hand, or leave it with its injector", path)
 	}
-	c.note("migrate carries over KV mounts only: check that %.100s is one", segments[0])
+	c.note("%.100s is taken for a KV mount: check that it is one", segments[0])
+}
+
+// isEngine goes by the path's form, since only Vault knows a mount's type.
+func isEngine(path string, parameters url.Values) bool {
+	return len(parameters) > 0 || !strings.Contains(path, "/data/") && engine.Check(path, "") == nil
+}
+
+// issue returns the reader and the reference for a call of an engine.
+func (c *conversion) issue(at manifest.Node, from reader, path string, parameters url.Values) (reader, expr.Reference) {
+	ref := expr.Reference{Path: path, Parameters: parameters.Encode()}
+	if err := engine.Check(path, ref.Parameters); err != nil {
+		c.fail(at, "%.200s: %v", path, err)
+	}
+	c.note("keyferry renews an issued value and revokes it when its pod has gone: the Vault role needs the policy default, and service tokens with no limit on their uses")
+	audience := from.audiences[0]
+	audience.Allow = verbs // A KV mount of version 1 may have a path of the same form.
+	return from.readBy(audience), ref
+}
+
+// checkIssuedField refuses those that keyferry does not give as Vault sends them.
+func (c *conversion) checkIssuedField(at manifest.Node, field string) {
+	if field == "ttl" || field == "ca_chain" {
+		c.fail(at, "keyferry leaves ttl out, and gives ca_chain as PEM text and not as a list: convert this workload by hand")
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -108,7 +109,7 @@ func (a *vaultAgent) file(name string) (string, *value) {
 	}
 	content, err := a.dialect(a.keys[key]).translate(text)
 	if err != nil {
-		a.fail(a.keys[key], "%s%.100s: %v", a.prefix, key, err)
+		a.fail(a.keys[key], "%s%.100s: %v", vaultAgentPrefix, key, err)
 		return "", nil
 	}
 	return file, content
@@ -121,23 +122,33 @@ func (a *vaultAgent) dialect(at manifest.Node) dialect {
 			"base64Decode": as("b64dec"), "base64Encode": as("b64enc"), "trimSpace": as("trim"), "replaceAll": as("replace"),
 			"printf": printf, "urlquery": urlquery,
 		},
-		lookup: func(secret string, keys []string) (pipeline, error) {
-			path, query, _ := strings.Cut(secret, "?")
-			path = strings.TrimPrefix(path, "/")
-			version, isVersion := strings.CutPrefix(query, "version=")
-			isV2 := len(keys) == 3 && keys[1] == "data"
-			if secret == "" || query != "" && (!isVersion || strings.Contains(version, "&")) || len(keys) < 2 || keys[0] != "Data" ||
-				!isV2 && (len(keys) != 2 || isDataPath(path) || keys[1] == "data") {
-				return "", errors.New(`keyferry reads single fields: write .Data.data.FIELD, or .Data.FIELD for KV version 1, inside with secret "PATH"`)
-			}
-			if isV2 {
-				path = a.withoutData(at, path)
-			} else {
-				a.checkEngine(at, path)
-			}
-			return a.field(at, a.from, expr.Reference{Path: path, Version: version}, keys[len(keys)-1]), nil
-		},
+		lookup: func(secret string, keys []string) (pipeline, error) { return a.lookup(at, secret, keys) },
 	}
+}
+
+var errNotAField = errors.New(`keyferry reads single fields: write .Data.data.FIELD, or .Data.FIELD for KV version 1 and engines, inside with secret "PATH"`)
+
+func (a *vaultAgent) lookup(at manifest.Node, secret string, keys []string) (pipeline, error) {
+	path, query, _ := strings.Cut(strings.TrimPrefix(secret, "/"), "?")
+	parameters, err := url.ParseQuery(query)
+	from, ref := a.from, expr.Reference{Path: path, Version: parameters.Get("version")}
+	parameters.Del("version")
+	switch isV2 := len(keys) == 3 && keys[1] == "data"; {
+	case secret == "" || err != nil || len(keys) < 2 || keys[0] != "Data":
+		return "", errNotAField
+	case isV2 && len(parameters) == 0:
+		ref.Path = a.withoutData(at, path)
+	case len(keys) != 2 || isDataPath(path) || keys[1] == "data" || keys[1] == "metadata":
+		return "", errNotAField
+	case isEngine(path, parameters):
+		from, ref = a.issue(at, from, path, parameters)
+		a.checkIssuedField(at, keys[1])
+	default:
+		a.checkVersion1(at, path)
+	}
+	a.note("Vault Agent printed a list or object as Go does, such as map[a:b], and a null or missing field as <no value>, " +
+		"where keyferry writes JSON, or waits for the field: store such fields as text")
+	return a.field(at, from, ref, keys[len(keys)-1]), nil
 }
 
 // receivers are those named, or all containers. Init containers get the files whatever is named.

@@ -66,16 +66,19 @@ func (c *conversion) convertWorkload() {
 // settings are one injector's annotations. Each is taken once, and what is left is reported.
 type settings struct {
 	*workload
-	prefix string
-	left   map[string]string
-	keys   map[string]manifest.Node
+	prefixes []string
+	left     map[string]string
+	keys     map[string]manifest.Node
 }
 
-func (w *workload) settings(prefix string) *settings {
-	s := &settings{w, prefix, map[string]string{}, map[string]manifest.Node{}}
-	for key, value := range w.template.Get("metadata", "annotations").Entries() {
-		if name, found := strings.CutPrefix(key.Value, prefix); found {
-			s.left[name], s.keys[name] = value.Text(), key
+// settings takes a later prefix's annotation over an earlier one's.
+func (w *workload) settings(prefixes ...string) *settings {
+	s := &settings{w, prefixes, map[string]string{}, map[string]manifest.Node{}}
+	for _, prefix := range prefixes {
+		for key, value := range w.template.Get("metadata", "annotations").Entries() {
+			if name, found := strings.CutPrefix(key.Value, prefix); found {
+				s.left[name], s.keys[name] = value.Text(), key
+			}
 		}
 	}
 	return s
@@ -95,15 +98,17 @@ func (s *settings) finish(ownSettings, tlsSettings []string) {
 		startsName := func(start string) bool { return strings.HasPrefix(name, start) }
 		switch {
 		case slices.ContainsFunc(ownSettings, startsName):
-			s.note("%s%s tunes a container that is no longer there, so it is removed", s.prefix, name)
+			s.note("%s tunes a container that is no longer there, so it is removed", s.keys[name].Value)
 		case slices.ContainsFunc(tlsSettings, startsName):
-			s.warn(s.keys[name], "%s%s: keyferry always verifies Vault, by what the source trusts: paste the CA into its caBundle", s.prefix, name)
+			s.warn(s.keys[name], "%s: keyferry always verifies Vault, by what the source trusts: paste the CA into its caBundle", s.keys[name].Value)
 		default:
-			s.fail(s.keys[name], "%s%.100s: keyferry has nothing like it: remove it if you can do without, or leave this workload with its injector", s.prefix, name)
+			s.fail(s.keys[name], "%.150s: keyferry has nothing like it: remove it if you can do without, or leave this workload with its injector", s.keys[name].Value)
 		}
 	}
 	for name := range s.keys {
-		s.template.Get("metadata", "annotations").Delete(s.prefix + name)
+		for _, prefix := range s.prefixes {
+			s.template.Get("metadata", "annotations").Delete(prefix + name)
+		}
 	}
 	s.changed = true
 }
