@@ -92,7 +92,7 @@ unit: ## the tests that need only Go
 	go test -run '$(RUN)' ./...
 
 integration: ## those, and the ones that need Vault or another program but no cluster
-	@hack/tools helm helm3 prometheus cluster node stores postgres engines
+	@hack/tools helm helm3 prometheus cluster node stores postgres engines keystores
 	$(go_test) -tags integration $$(go list -tags integration ./... | grep -v -e /test/e2e/ -e /test/bench -e /test/soak -e /test/upgrade -e /test/nodes -e /test/tenants -e /test/leases)
 
 cert-manager: ## its controllers and CRDs, for the install suite

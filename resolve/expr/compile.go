@@ -19,15 +19,18 @@ var errBareReference = errors.New(`a quoted reference would be used as text: wri
 // is what charges every step, leaves out the built-ins and keeps values out of errors.
 type compiler struct {
 	value *Value
-	// scope has the variables in sight, the innermost last. The dot is one of them.
+	// scope has the variables, the innermost last, and visible those that no other hides. The dot is one of them.
 	scope    []*variable
+	visible  map[string]*variable
 	optional map[Reference]*presence
 	// nodes counts what has been compiled, which gives the cost of a loop's body.
 	nodes      int
 	inFallback bool
 }
 
-func newCompiler() *compiler { return &compiler{value: &Value{}, optional: map[Reference]*presence{}} }
+func newCompiler() *compiler {
+	return &compiler{value: &Value{}, visible: map[string]*variable{}, optional: map[Reference]*presence{}}
+}
 
 // A presence says whether a variable or an optional secret may be absent at the place being compiled.
 type presence struct{ mayBeAbsent bool }

@@ -17,8 +17,9 @@ const dot = "."
 
 type variable struct {
 	presence
-	name string
-	slot int
+	name  string
+	slot  int
+	hides *variable
 }
 
 // These end a turn of the nearest loop. The parser allows them nowhere else.
@@ -50,7 +51,12 @@ func (c *compiler) block(list *parse.ListNode) (statement, error) {
 	}, nil
 }
 
-func (c *compiler) leave(depth int) { c.scope = c.scope[:depth] }
+func (c *compiler) leave(depth int) {
+	for _, ended := range slices.Backward(c.scope[depth:]) {
+		c.visible[ended.name] = ended.hides
+	}
+	c.scope = c.scope[:depth]
+}
 
 func (c *compiler) statement(node parse.Node) (statement, error) {
 	c.nodes++
@@ -90,17 +96,15 @@ func (c *compiler) print(result expression) statement {
 }
 
 func (c *compiler) declare(name string, mayBeAbsent bool) *variable {
-	declared := &variable{presence{mayBeAbsent}, name, c.value.variables}
+	declared := &variable{presence{mayBeAbsent}, name, c.value.variables, c.visible[name]}
 	c.value.variables++
-	c.scope = append(c.scope, declared)
+	c.scope, c.visible[name] = append(c.scope, declared), declared
 	return declared
 }
 
 func (c *compiler) find(name string) (*variable, error) {
-	for _, found := range slices.Backward(c.scope) {
-		if found.name == name {
-			return found, nil
-		}
+	if found := c.visible[name]; found != nil {
+		return found, nil
 	}
 	if name == dot || name == "$" {
 		return nil, errors.New(`a dot has a value only inside with or range, and a lone $ has none: write <% with secret "SOURCE:PATH" %><% .FIELD %><% end %>`)

@@ -172,11 +172,11 @@ func (d *Document) decode(into *members) (err error) {
 		}
 		return nil
 	}
-	var raw map[string]json.RawMessage
-	if raw, into.isList, err = splitJSON(d.content); err != nil {
+	if err := d.evaluator.spend(countMembers(d.content) * memberWork); err != nil {
 		return err
 	}
-	if err := d.evaluator.spend(len(raw) * memberWork); err != nil {
+	var raw map[string]json.RawMessage
+	if raw, into.isList, err = splitJSON(d.content); err != nil {
 		return err
 	}
 	for name, value := range raw {
@@ -193,6 +193,30 @@ func (d *Document) decode(into *members) (err error) {
 		}
 	}
 	return nil
+}
+
+// countMembers lets an object or list be paid for before it takes memory. Anything else, or an empty one, counts as one.
+func countMembers(content []byte) (count int) {
+	content = bytes.TrimSpace(content)
+	depth, quoted := 0, false
+	for i := 0; i < len(content); i++ {
+		switch char := content[i]; {
+		case char == '\\':
+			i++
+		case quoted || char == '"':
+			quoted = quoted != (char == '"')
+		case char == '{' || char == '[':
+			depth++
+		case char == '}' || char == ']':
+			depth--
+		case char == ',' && depth == 1:
+			count++
+		}
+		if depth == 0 {
+			break
+		}
+	}
+	return count + 1
 }
 
 // splitJSON drops the decoder's errors, which quote their input.

@@ -121,10 +121,18 @@ var functions = map[string]function{
 	"sortAlpha": {"LIST | sortAlpha", takes(1, 1), sortAlpha},
 	"splitList": {`TEXT | splitList "SEPARATOR"`, takes(2, 2), splitList},
 
+	"envQuote":     {"TEXT | envQuote", takes(1, 1), onText(func(in input) (string, error) { return envQuote(in.subject) })},
+	"shellQuote":   {"TEXT | shellQuote", takes(1, 1), onText(func(in input) (string, error) { return shellQuote(in.subject) })},
+	"toEnv":        {"OBJECT | toEnv", takes(1, 1), assignments("", envQuote)},
+	"toShell":      {"OBJECT | toShell", takes(1, 1), assignments("export ", shellQuote)},
 	"toJson":       {"VALUE | toJson", takes(1, 1), onText(toJSON)},
 	"toProperties": {"OBJECT | toProperties", takes(1, 1), onText(toProperties)},
 	"toYaml":       {"VALUE | toYaml", takes(1, 1), onText(toYAML)},
 
+	"bcrypt":     {"PASSWORD | bcrypt", takes(1, 1), onText(bcrypt)},
+	"htpasswd":   {"htpasswd USER PASSWORD", takes(2, 2), onText(htpasswd)},
+	"toJks":      {"toJks PASSWORD PEM...", takes(2, many), keyStore(encodeJKS)},
+	"toPkcs12":   {"toPkcs12 PASSWORD PEM...", takes(2, many), keyStore(encodePKCS12)},
 	"pkcs12cert": {"ARCHIVE | pkcs12cert [PASSWORD]", takes(1, 2), onText(pkcs12Certificates)},
 	"pkcs12key":  {"ARCHIVE | pkcs12key [PASSWORD]", takes(1, 2), onText(pkcs12Key)},
 }

@@ -71,7 +71,7 @@ func TestFunctionsFailWhereSprigWouldGuess(t *testing.T) {
 }
 
 func TestWhatIsImpureOrUnboundedIsRefused(t *testing.T) {
-	for _, name := range strings.Fields("env expandenv now randAlpha uuidv4 getHostByName genPrivateKey derivePassword repeat until seq shuffle tpl call") {
+	for name := range strings.FieldsSeq("env expandenv now randAlpha uuidv4 getHostByName genPrivateKey derivePassword repeat until seq shuffle tpl call") {
 		_, err := ParseValue(`<% secret "s:db" | ` + name + ` %>`)
 		assert.ErrorContains(t, err, "there is no function", name)
 	}

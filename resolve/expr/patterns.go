@@ -40,7 +40,7 @@ func instructions(tree *syntax.Regexp) int {
 		size += instructions(part)
 	}
 	if tree.Op == syntax.OpRepeat {
-		size *= max(tree.Min+1, tree.Max)
+		size = (size-1)*max(tree.Min, tree.Max, 1) + max(tree.Max-tree.Min, 1)
 	}
 	return size
 }
@@ -81,7 +81,7 @@ func (e *Evaluator) pattern(text string) (*pattern, error) {
 }
 
 func (p *pattern) pay(searches int, subject string) error {
-	return p.evaluator.spend(searches * p.size * (len(subject) + 1))
+	return p.evaluator.spendTime(searches * p.size * (len(subject) + 1))
 }
 
 // find returns the bounds of the first match, or nil.
@@ -107,7 +107,7 @@ func (e *Evaluator) replaceMatches(text, subject, replacement string) (string, e
 			return "", err
 		}
 		if matches := len(p.compiled.FindAllStringIndex(subject, limit)); matches < limit {
-			if err := e.spend(matches*len(replacement) + strings.Count(replacement, "$")*len(subject)); err != nil {
+			if err := e.spend(matches*(stepWork+len(replacement)) + strings.Count(replacement, "$")*len(subject)); err != nil {
 				return "", err
 			}
 			return p.compiled.ReplaceAllString(subject, replacement), nil

@@ -5,24 +5,14 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-const (
-	archiveTimeout = 5 * time.Second
-	// archiveWork is the share of an Evaluator's budget that key derivation stands for.
-	archiveWork = MaxValueSize
-)
-
-// archiveLocks holds one lock for each tenant. An archive chooses its own number of key derivation
-// rounds, and the library cannot be interrupted, so a tenant gets one decoding at a time.
-var archiveLocks sync.Map
+// archiveWork is the share of an Evaluator's budget that key derivation stands for.
+const archiveWork = MaxValueSize
 
 type archive struct {
 	key   crypto.PrivateKey
@@ -34,23 +24,11 @@ func openArchive(in input) archive {
 	if err := in.evaluator.spend(archiveWork); err != nil {
 		return archive{err: err}
 	}
-	stored, _ := archiveLocks.LoadOrStore(in.evaluator.Tenant, make(chan struct{}, 1))
-	lock, _ := stored.(chan struct{})
-	opened, timeout := make(chan archive, 1), time.After(archiveTimeout)
-	for {
-		select {
-		case lock <- struct{}{}:
-			go func(lock chan struct{}) {
-				opened <- decodeArchive(in)
-				<-lock
-			}(lock)
-			lock = nil
-		case result := <-opened:
-			return result
-		case <-timeout:
-			return archive{err: fmt.Errorf("an archive in this namespace takes over %s to open: export it with fewer iterations", archiveTimeout)}
-		}
+	opened, err := inTurn(in.evaluator.Tenant, func() (archive, error) { return decodeArchive(in), nil })
+	if err != nil {
+		return archive{err: err}
 	}
+	return opened
 }
 
 func decodeArchive(in input) archive {
@@ -70,16 +48,17 @@ func decodeArchive(in input) archive {
 
 // leafFirst moves the key's own certificate to the front, where TLS needs it. Some stores put the root there.
 func leafFirst(key crypto.PrivateKey, chain []*x509.Certificate) []*x509.Certificate {
-	signer, ok := key.(crypto.Signer)
-	if !ok {
-		return chain
-	}
-	leaf := slices.IndexFunc(chain, func(certificate *x509.Certificate) bool {
-		public, ok := certificate.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(signer.Public())
-	})
-	slices.Reverse(chain[:leaf+1])
+	slices.Reverse(chain[:leafOf(key, chain)+1])
 	return chain
+}
+
+// leafOf is the position of the key's own certificate, or -1.
+func leafOf(key crypto.PrivateKey, chain []*x509.Certificate) int {
+	signer, isSigner := key.(crypto.Signer)
+	return slices.IndexFunc(chain, func(certificate *x509.Certificate) bool {
+		public, ok := certificate.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+		return isSigner && ok && public.Equal(signer.Public())
+	})
 }
 
 func pkcs12Certificates(in input) (string, error) {

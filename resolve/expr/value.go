@@ -47,12 +47,15 @@ type Value struct {
 type Evaluator struct {
 	// Lookup returns what a reference selects, or nil if that is optional and missing.
 	Lookup func(Reference) (*Document, error)
-	// Tenant is whose work this is. One tenant's slow PKCS#12 archive holds up only its own.
+	// Tenant is whose work this is. One tenant's slow key derivation holds up only its own.
 	Tenant string
 	// Reserve, if set, is told of the work so far, and may refuse it. It must then refuse all that follows.
 	Reserve func(work int) error
 
-	work int
+	// work is all that has been spent, and timeOnly the part of it that takes no memory.
+	work, timeOnly int
+	// current is the value being computed.
+	current *frame
 	// results spares the budget when several containers get one value.
 	results  map[*Value]result
 	patterns map[string]*pattern
@@ -110,6 +113,7 @@ func (e *Evaluator) Evaluate(value *Value) (content providers.Bytes, present boo
 
 func (e *Evaluator) evaluate(value *Value) (content providers.Bytes, present bool, err error) {
 	f := &frame{Evaluator: e, value: value, secrets: map[int]*Document{}, variables: make([]*Document, value.variables), output: providers.Bytes{}}
+	e.current = f
 	// Whether a secret must exist does not depend on what the others hold.
 	for _, index := range value.required {
 		if _, err := f.secret(index); err != nil {
@@ -134,6 +138,8 @@ type frame struct {
 	// charged is how much of the output has been paid for.
 	charged int
 	absent  bool
+	// hashes counts the calls of bcrypt, so that each has a salt of its own.
+	hashes int
 }
 
 func (f *frame) secret(index int) (document *Document, err error) {
@@ -174,9 +180,14 @@ func (e *Evaluator) spend(work int) error {
 		return errTooMuchWork
 	}
 	if e.Reserve != nil {
-		return e.Reserve(e.work)
+		return e.Reserve(e.work - e.timeOnly)
 	}
 	return nil
+}
+
+func (e *Evaluator) spendTime(work int) error {
+	e.timeOnly += work
+	return e.spend(work)
 }
 
 var errUnsupported = errors.New("a template has no define, template, block or nil: write the text in place")

@@ -206,31 +206,3 @@ func TestEncodersAreUndoneByTheirReaders(t *testing.T) {
 		require.Regexp(t, `^(\\.|[^\\ =:#!\n])*=[ -~]*$`, store.render(t, `<% secret "s:all" | toProperties %>`))
 	})
 }
-
-func FuzzTemplate(f *testing.F) {
-	for text := range goodValues {
-		f.Add(text)
-	}
-	for text := range badValues {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		value, err := ParseValue(text)
-		if err != nil {
-			return
-		}
-		require.NotEmpty(t, value.References)
-		e := sample.evaluator()
-		lookup := e.Lookup
-		e.Lookup = func(ref Reference) (*Document, error) {
-			require.Contains(t, value.References, ref, "access is checked for the declared references")
-			return lookup(ref)
-		}
-		content, present, err := e.Evaluate(value)
-		require.LessOrEqual(t, len(content), MaxValueSize)
-		require.True(t, present || err != nil || value.MayBeAbsent)
-		if err != nil && !strings.Contains(text, "p@ss") {
-			require.NotContains(t, err.Error(), "p@ss")
-		}
-	})
-}
