@@ -36,7 +36,7 @@ func (l *Ledger) issue(ctx context.Context, record *v1alpha1.IssueRecord, after 
 	// A replacement is not refused, since the value that it replaces is about to go.
 	isFirst := Newest(record, value.Reference, v1alpha1.Live) == nil
 	if isFirst && l.count(order.Holder.Namespace, SourceOf(value)) >= order.Grant.MaxLeases() {
-		return Value{}, l.report(order, value, overCap(order))
+		return Value{}, l.abandon(ctx, record, value, order, overCap(order))
 	}
 	lease, err := order.Grant.Begin(ctx)
 	if err != nil {

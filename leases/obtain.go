@@ -94,12 +94,17 @@ func (l *Ledger) replace(ctx context.Context, record *v1alpha1.IssueRecord, prev
 	case order.Keep:
 		return Value{}, errMayNotReplace
 	case failure != nil && failure.Reference == order.reference() && time.Now().Before(failure.RetryTime.Time):
-		return Value{}, providers.Errorf(providers.Class(failure.Reason), "%s", failure.Message)
+		return Value{}, asError(failure)
 	case time.Since(latest.IssueTime.Time) < minSpacing:
 		return Value{}, errJustIssued
 	default:
 		return l.issue(ctx, record, previous.ID, order)
 	}
+}
+
+// asError says when it is worth asking again.
+func asError(failure *v1alpha1.IssueFailure) error {
+	return &providers.Error{Class: providers.Class(failure.Reason), Message: failure.Message, RetryAfter: time.Until(failure.RetryTime.Time)}
 }
 
 // recall also finishes an issue that worked, but whose process did not live to say so.

@@ -19,6 +19,9 @@ import (
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
+// slowRollout is how long a rollout may leave a pod with a value that is about to end before that is reported.
+const slowRollout = 30 * time.Second
+
 func (p *pod) holder() v1alpha1.Holder {
 	return v1alpha1.Holder{Kind: v1alpha1.PodHolder, Namespace: p.Namespace, Name: p.Name, UID: p.UID}
 }
@@ -115,7 +118,10 @@ func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value
 		p.outlives = fmt.Sprintf("%s, and keyferry will not replace it in this pod: have the pod end before that, or take the value as a file with on-change: reload.",
 			describeEnd(name, value, o.now))
 	case !p.Latest && remedy == decide.Restart && leases.HasCome(schedule.Urgent, o.now):
-		p.outlives = describeEnd(name, value, o.now) + ", and the rollout has yet to replace this pod: see why its new pods are not ready."
+		slow := cmp.Or(o.tracked.staleSince, o.now).Add(slowRollout)
+		if o.next = decide.Earliest(o.now, o.next, slow); !o.now.Before(slow) {
+			p.outlives = describeEnd(name, value, o.now) + ", and the rollout has yet to replace this pod: see why its new pods are not ready."
+		}
 	}
 	if value != nil && value.State == v1alpha1.Live && value.Message != "" {
 		p.has(v1alpha1.Unknown, "NotRenewed", name+": "+value.Message)

@@ -1,7 +1,9 @@
 package secretsync
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/leases"
+	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/reconciler/record"
 	"github.com/keyferry/keyferry/reconciler/work"
 	"github.com/keyferry/keyferry/resolve"
@@ -21,8 +24,8 @@ import (
 const (
 	// orderTimeout allows for an issue that another leader abandoned.
 	orderTimeout = 2 * leases.IssueTimeout
-	// maxOrderPause bounds the time between orders that fail.
-	maxOrderPause = 8 * time.Second
+	// orderPause is the least time between orders. The ledger says when more is needed.
+	orderPause = time.Second
 )
 
 // orders are a Secret's issued values, which are obtained in the background.
@@ -37,9 +40,7 @@ type order struct {
 	value    leases.Value
 	err      error
 	busy     bool
-	// retryAt is after the last of some failures in a row.
 	retryAt  time.Time
-	failures int
 }
 
 // Holder is what the values in a Secret are issued for. Its UID is empty if the namespace is gone.
@@ -148,8 +149,8 @@ func (p *pass) fillOne(ctx context.Context, grant resolve.Grant, o *order) (read
 func (all *orders) answer(o *order, value leases.Value, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if o.busy, o.value, o.err = false, value, err; err == nil && value.NotReplaced == nil {
-		o.failures = 0
+	o.busy, o.value, o.err, o.retryAt = false, value, err, time.Now().Add(orderPause)
+	if failure, ok := errors.AsType[*providers.Error](cmp.Or(err, value.NotReplaced)); ok && failure.RetryAfter > 0 {
+		o.retryAt = time.Now().Add(failure.RetryAfter)
 	}
-	o.retryAt, o.failures = time.Now().Add(min(time.Second/2<<min(o.failures, 8), maxOrderPause)), o.failures+1
 }

@@ -143,7 +143,7 @@ func lists(changes []Change, rotation string) bool {
 // request returns the update that the workload needs, and any reason of its own to wait. A reload need not wait for a restart that does.
 func (w *Workload) request(s Settings, urgent bool, now time.Time) (Remedy, Wait) {
 	wants := w.Needs()
-	if settled := w.Noticed.Add(s.Settle); wants != Reported && now.Before(settled) {
+	if settled := w.Noticed.Add(s.Settle); wants != Reported && now.Before(settled) && !w.isUrgent(now) {
 		return wants, waitFor(reasonSettling, "", settled)
 	}
 	if wants != Restart {

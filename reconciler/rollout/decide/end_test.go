@@ -31,6 +31,7 @@ func TestWhatTheEndOfAValueOverrides(t *testing.T) {
 	}{
 		"no window while there is time":   {[]edit{ending(hour), atNight}, Restart, "Window"},
 		"a window at the deadline":        {[]edit{ending(0), atNight}, Restart, ""},
+		"settling":                        {[]edit{ending(0), settling}, Restart, ""},
 		"a backoff":                       {[]edit{replaced(5*second, "old"), streak(3), ending(0)}, Restart, ""},
 		"the limit on repeats":            {[]edit{replaced(minute, "new"), repeated(3), ending(hour)}, Restart, ""},
 		"not a pause":                     {[]edit{ending(0), paused}, Reported, "Pending"},
