@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -61,17 +62,20 @@ func (e *Evaluator) hash(label, password string) (string, error) {
 	if hash, known := hashes.Get(key); known {
 		return hash, nil
 	}
-	return inTurn(e.Tenant, func() (string, error) {
-		// Pods that start together wait for the first.
-		if hash, known := hashes.Get(key); known {
-			return hash, nil
-		}
-		hash, err := bcryptWithSalt(password, salt)
-		if err == nil {
-			hashes.Add(key, hash)
-		}
-		return hash, err
-	})
+	release, err := takeTurn(e.Tenant, time.After(slowTimeout))
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	// Pods that start together wait for the first.
+	if hash, known := hashes.Get(key); known {
+		return hash, nil
+	}
+	hash, err := bcryptWithSalt(password, salt)
+	if err == nil {
+		hashes.Add(key, hash)
+	}
+	return hash, err
 }
 
 // saltFor leaves the password out: a salt is public, so it would let guesses be tested without bcrypt's cost.

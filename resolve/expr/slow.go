@@ -14,28 +14,39 @@ var errSlow = fmt.Errorf("the key stores and password hashes of this namespace t
 // rounds, and no library here can be interrupted, so a tenant gets one slow step at a time.
 var archiveLocks sync.Map
 
-// inTurn runs a slow step, which may go on after the caller has given up, and so must not use an Evaluator.
-func inTurn[T any](tenant string, run func() (T, error)) (none T, err error) {
-	type outcome struct {
-		result T
-		err    error
-	}
+// takeTurn waits for the tenant's lock.
+func takeTurn(tenant string, timeout <-chan time.Time) (release func(), err error) {
 	stored, _ := archiveLocks.LoadOrStore(tenant, make(chan struct{}, 1))
 	lock, _ := stored.(chan struct{})
-	done, timeout := make(chan outcome, 1), time.After(slowTimeout)
-	for {
-		select {
-		case lock <- struct{}{}:
-			go func(lock chan struct{}) {
-				result, err := run()
-				done <- outcome{result, err}
-				<-lock
-			}(lock)
-			lock = nil
-		case got := <-done:
-			return got.result, got.err
-		case <-timeout:
-			return none, errSlow
-		}
+	select {
+	case lock <- struct{}{}:
+		return func() { <-lock }, nil
+	case <-timeout:
+		return nil, errSlow
+	}
+}
+
+// inTurn runs a step whose input decides how slow it is. It may go on after the caller has given up, and so must not use an Evaluator.
+func inTurn[T any](tenant string, run func() (T, error)) (none T, err error) {
+	timeout := time.After(slowTimeout)
+	release, err := takeTurn(tenant, timeout)
+	if err != nil {
+		return none, err
+	}
+	var (
+		result  T
+		failure error
+		done    = make(chan struct{})
+	)
+	go func() {
+		defer release()
+		result, failure = run()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return result, failure
+	case <-timeout:
+		return none, errSlow
 	}
 }
