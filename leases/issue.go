@@ -36,7 +36,7 @@ func (l *Ledger) issue(ctx context.Context, record *v1alpha1.IssueRecord, after 
 	// A replacement is not refused, since the value that it replaces is about to go.
 	isFirst := Newest(record, value.Reference, v1alpha1.Live) == nil
 	if isFirst && l.count(order.Holder.Namespace, SourceOf(value)) >= order.Grant.MaxLeases() {
-		return Value{}, l.abandon(ctx, record, value, order, overCap(order))
+		return Value{}, l.report(order, value, overCap(order)) // It is not recorded, or each pod that waits would cost writes.
 	}
 	lease, err := order.Grant.Begin(ctx)
 	if err != nil {
@@ -101,8 +101,9 @@ func (l *Ledger) checkCap(ctx context.Context, order Order, value v1alpha1.Issue
 }
 
 func overCap(order Order) error {
-	return providers.Errorf(providers.Throttled, "this namespace has all the %d issued values that it may have from the SecretSource %q: "+
-		"run fewer pods, share one value through a SyncedSecret, or ask an administrator to raise maxLeasesPerNamespace", order.Grant.MaxLeases(), order.Grant.Reference.Source)
+	return &providers.Error{Class: providers.Throttled, RetryAfter: maxOutagePause, Message: fmt.Sprintf(
+		"this namespace has all the %d issued values that it may have from the SecretSource %q: run fewer pods, share one value through a SyncedSecret, "+
+			"or ask an administrator to raise maxLeasesPerNamespace", order.Grant.MaxLeases(), order.Grant.Reference.Source)}
 }
 
 // finish makes a claim a live value. No value leaves before that.
