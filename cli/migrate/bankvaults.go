@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -136,39 +137,55 @@ func (b *bankVaults) value(written manifest.Node) *value {
 	if strings.Contains(text, "$(") {
 		b.fail(written, "the kubelet fills $(NAME) in this variable, and keyferry's references are fixed: write it out")
 	}
-	if !strings.Contains(text, "${vault:") && !strings.Contains(text, "${>>vault:") {
-		return valueOf(b.read(written, text))
+	result, done := &value{}, 0
+	inline := inlineReference.FindAllStringSubmatchIndex(text, -1)
+	if inline == nil {
+		b.read(result, written, text)
+		return result
 	}
-	result := &value{}
-	for {
-		before, rest, found := strings.Cut(text, "${")
-		result.addText(before)
-		if !found {
-			return result
-		}
-		if inner, after, closed := strings.Cut(rest, "}"); closed && strings.HasPrefix(strings.TrimPrefix(inner, ">>"), "vault:") {
-			result.add(b.read(written, inner))
-			text = after
-		} else {
-			result.addText("${")
-			text = rest
-		}
+	for _, bounds := range inline {
+		result.addText(text[done:bounds[0]])
+		b.read(result, written, text[bounds[2]:bounds[3]])
+		done = bounds[1]
 	}
+	result.addText(text[done:])
+	return result
 }
 
-// read takes vault:PATH#KEY[#VERSION], or >>vault:PATH#KEY[#JSON] for a write.
-func (b *bankVaults) read(at manifest.Node, text string) pipeline {
+// inlineReference may end in a key's template, and so in two braces.
+var inlineReference = regexp.MustCompile(`\$\{((?:>>)?vault:.*?\}?)\}`)
+
+// read takes vault:PATH#KEY[#VERSION], or >>vault:PATH#KEY[#JSON] for a write. KEY may be a template.
+func (b *bankVaults) read(into *value, at manifest.Node, text string) {
 	text, isWrite := strings.CutPrefix(text, ">>")
 	parts := append(strings.SplitN(strings.TrimPrefix(text, "vault:"), "#", 3), "", "")
-	if parts[1] == "" || strings.Contains(parts[1], "${") {
-		b.fail(at, "keyferry reads one key of a secret, with no login token, transit or key template: leave this workload with its injector")
-		return literal("")
+	if parts[1] == "" || !strings.HasPrefix(text, "vault:") {
+		b.fail(at, "keyferry reads a secret's keys, and gives no login token or transit: leave this workload with its injector")
+		return
 	}
 	from, ref := b.locate(at, parts[0], parts[2], isWrite)
-	if verbOf(from.audiences[0]) == v1alpha1.Issue {
-		b.checkIssuedField(at, parts[1])
+	key := func(name string) field {
+		if verbOf(from.audiences[0]) == v1alpha1.Issue {
+			b.checkIssuedField(at, name)
+		}
+		return b.field(at, from, ref, name, b.options...)
 	}
-	return b.field(at, from, ref, parts[1], b.options...)
+	if !strings.Contains(parts[1], "${") {
+		into.add(key(parts[1]).plain)
+		return
+	}
+	b.note("in a key's template, bank-vaults printed a missing field as <no value> and a list or object as Go does, where keyferry waits for the field, or writes JSON")
+	template, err := dialect{left: "${", right: "}", functions: sprigFunctions, lookup: func(_, keys []string) (field, error) {
+		if len(keys) != 1 {
+			return field{}, errForm
+		}
+		return key(keys[0]), nil
+	}}.translate(parts[1])
+	if err != nil {
+		b.fail(at, "%v", err)
+		return
+	}
+	into.append(template)
 }
 
 // locate takes what follows the key, which is a version or else the JSON to write.
@@ -203,7 +220,7 @@ func (b *bankVaults) convertPaths() {
 	for entry := range strings.SplitSeq(paths, ",") {
 		path, version, _ := strings.Cut(strings.TrimSpace(entry), "#")
 		from, ref := b.locate(at, path, version, false)
-		imports = append(imports, manifest.NewText(b.reference(at, from, ref, b.options...)))
+		imports = append(imports, manifest.NewText(b.reference(at, from, ref, append([]string{"null=empty"}, b.options...)...)))
 	}
 	b.annotateYAML(declaration.EnvFromKey, manifest.NewList(imports...))
 	b.annotate(declaration.ContainersKey, "*")

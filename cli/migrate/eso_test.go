@@ -107,10 +107,10 @@ func TestAStoresServiceAccountStaysTheOneThatReads(t *testing.T) {
 func TestAnARNIsANameInTheSourcesOwnAccount(t *testing.T) {
 	const secret = "secretsmanager:eu-west-1:123456789012:secret:shop/db"
 	for _, c := range []struct{ service, role, arn, want, said string }{
-		{"SecretsManager", ownRole, secret + "-a1B2c3", "- s.shop:shop/db\n", ""},
-		{"SecretsManager", ownRole, secret, "- s.shop:shop/db\n", ""},
-		{"ParameterStore", ownRole, "ssm:eu-west-1:123456789012:parameter/shop/db", "- s.shop:/shop/db\n", ""},
-		{"SecretsManager", "", secret, "- s.shop:shop/db\n", "^warning: .*123456789012"},
+		{"SecretsManager", ownRole, secret + "-a1B2c3", "- s.shop:shop/db?", ""},
+		{"SecretsManager", ownRole, secret, "- s.shop:shop/db?", ""},
+		{"ParameterStore", ownRole, "ssm:eu-west-1:123456789012:parameter/shop/db", "- s.shop:/shop/db?", ""},
+		{"SecretsManager", "", secret, "- s.shop:shop/db?", "^warning: .*123456789012"},
 		{"SecretsManager", ownRole, strings.Replace(secret, "123", "999", 1), "", "^error: .*another account"},
 		{"SecretsManager", ownRole, strings.Replace(secret, "west", "north", 1), "", "^error: .*another account or region"},
 	} {

@@ -30,6 +30,8 @@ type store struct {
 	identity   identity
 	// awsAccount is the one that it reads in, if its role shows that.
 	awsAccount string
+	// vaults are 1Password's, in the order of the search.
+	vaults []string
 }
 
 // A storeCondition admits the namespaces that meet any part of it.
@@ -338,15 +340,13 @@ type esoOnePassword struct {
 }
 
 func (s *storeConversion) onePassword(o *esoOnePassword) {
-	vaults := slices.Collect(maps.Keys(o.Vaults))
-	if len(vaults) != 1 {
-		s.fail(s.at("onepassword.vaults"), "vaults: keyferry does not search for an item, and the manifests do not say which vault has it: give each vault a store")
-		return
+	s.vaults = slices.SortedFunc(maps.Keys(o.Vaults), func(a, b string) int { return cmp.Or(cmp.Compare(o.Vaults[a], o.Vaults[b]), cmp.Compare(a, b)) })
+	if len(s.vaults) == 0 {
+		s.fail(s.at("onepassword.vaults"), "vaults: it names none: add one")
 	}
 	s.OnePassword = &v1alpha1.OnePasswordStore{
 		Address: v1alpha1.URL(o.ConnectHost), Auth: v1alpha1.OnePasswordAuth{SecretRef: s.credential(o.Auth.SecretRef.Token, "OP_CONNECT_TOKEN")},
 	}
-	s.path = func(key string) string { return vaults[0] + "/" + key }
 }
 
 type esoKubernetes struct {

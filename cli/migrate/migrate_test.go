@@ -1,28 +1,19 @@
 package migrate
 
 import (
-	"context"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
-	"text/template"
 
 	"github.com/rogpeppe/go-internal/txtar"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/check"
 	"github.com/keyferry/keyferry/cli/manifest"
-	"github.com/keyferry/keyferry/reconciler/recipe"
-	"github.com/keyferry/keyferry/resolve"
-	"github.com/keyferry/keyferry/resolve/resolvetest"
 )
 
 var options = Options{
@@ -64,68 +55,6 @@ func migrated(t require.TestingT, text string) []*manifest.Object {
 	out, findings := migrate(t, objectsIn(t, text))
 	require.Zero(t, findings.Count(manifest.Error), findings)
 	return objectsIn(t, out)
-}
-
-// evaluate gives the key "a" of a SyncedSecret as the reconciler would, where secret/db holds this JSON.
-func evaluate(t require.TestingT, synced *manifest.Object, stored []byte) string {
-	var spec v1alpha1.SyncedSecretSpec
-	_, err := manifest.Decode(synced.Get("spec"), &spec)
-	require.NoError(t, err)
-	parsed, err := recipe.Parse(&spec)
-	require.NoError(t, err)
-	store := &resolvetest.Store{}
-	store.Set("secret/db", string(stored))
-	resolver := resolvetest.NewResolver(store)
-	resolver.SetSource("vault", resolvetest.Spec())
-	defer resolver.DeleteSource("vault")
-	snapshot, err := resolver.Fetch(context.Background(), resolve.Need{Caller: resolve.Caller{Namespace: "shop"}, References: parsed.References})
-	require.NoError(t, err)
-	data, err := parsed.Build(snapshot)
-	require.NoError(t, err)
-	require.Contains(t, data.Values, "a")
-	return string(data.Values["a"])
-}
-
-func TestATemplateGivesTheBytesThatItGaveBefore(t *testing.T) {
-	// As Sprig defines them.
-	functions := template.FuncMap{
-		"b64enc": func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) },
-		"trim":   strings.TrimSpace, "quote": strconv.Quote, "toString": func(s string) string { return s },
-		"replace": func(old, replacement, s string) string { return strings.ReplaceAll(s, old, replacement) },
-		"default": func(fallback, s string) string { return map[bool]string{true: fallback, false: s}[s == ""] },
-		"indent": func(n int, s string) string {
-			return strings.Repeat(" ", n) + strings.ReplaceAll(s, "\n", "\n"+strings.Repeat(" ", n))
-		},
-	}
-	joined := func(most int, pieces ...string) *rapid.Generator[string] {
-		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, most), func(parts []string) string { return strings.Join(parts, "") })
-	}
-	text := joined(4, "a", " ", "\n", "\t", "<", "%", "<%", "%>", "%20", "+", `"`, "#", ": ", "é", "~", `{{ "{{" }}`)
-	steps := joined(3, " | b64enc", " | trim", " | quote", " | toString", " | urlquery", ` | replace "a" .y`, " | default .y", ` | default "%> x"`, " | indent 2", ` | printf "%s:%s" (trim .y)`)
-	subject := rapid.SampledFrom([]string{".x", "$.y", `index . "a/b #c"`, `default "text" .x`})
-	rapid.Check(t, func(t *rapid.T) {
-		parts := []string{text.Draw(t, "text")}
-		for range rapid.IntRange(0, 3).Draw(t, "actions") {
-			open := rapid.SampledFrom([]string{"{{ ", "{{- ", "{{/* c */}}{{"}).Draw(t, "open")
-			parts = append(parts, open, subject.Draw(t, "subject"), steps.Draw(t, "steps"), " }}", text.Draw(t, "text"))
-		}
-		written := strings.Join(parts, "")
-		fields := map[string]string{"x": text.Draw(t, "x"), "y": text.Draw(t, "y"), "a/b #c": text.Draw(t, "c")}
-		var want strings.Builder
-		require.NoError(t, template.Must(template.New("").Funcs(functions).Parse(written)).Execute(&want, fields))
-
-		stored, err := json.Marshal(fields)
-		require.NoError(t, err)
-		objects := migrated(t, fmt.Sprintf(vaultStore, fmt.Sprintf(`dataFrom: [{extract: {key: db}}], target: {template: {data: {a: %q}}}`, written)))
-		require.Equal(t, want.String(), evaluate(t, objects[1], stored))
-	})
-}
-
-func TestAPropertyWithDotsIsAKeyOrElseAPath(t *testing.T) {
-	synced := migrated(t, fmt.Sprintf(vaultStore, `data: [{secretKey: a, remoteRef: {key: db, property: tls.crt}}]`))[1]
-	assert.Equal(t, "key", evaluate(t, synced, []byte(`{"tls.crt": "key", "tls": {"crt": "path"}}`)))
-	assert.Equal(t, "key", evaluate(t, synced, []byte(`{"tls.crt": "key"}`)))
-	assert.Equal(t, "path", evaluate(t, synced, []byte(`{"tls": {"crt": "path"}}`)))
 }
 
 func TestManyPathsAreSplitIntoRulesThatTheCRDTakes(t *testing.T) {

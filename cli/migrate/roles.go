@@ -13,7 +13,6 @@ import (
 	"github.com/keyferry/keyferry/cli/manifest"
 	"github.com/keyferry/keyferry/providers/stores"
 	"github.com/keyferry/keyferry/resolve"
-	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 // A read is one path that an object had read, for an audience and under its role.
@@ -68,7 +67,7 @@ func (b *ruleBook) otherRole(r read, namespace string) string {
 		resolver, caller.Namespace = &b.anyName, "any"
 	}
 	for i, rule := range b.Spec.Access {
-		if !allows(rule, verbOf(*r.audience)) || resolver.Authorize(caller, expr.Reference{Source: strconv.Itoa(i), Path: r.path}) != nil {
+		if !allows(rule, verbOf(*r.audience)) || resolver.Authorize(caller, referenceTo(strconv.Itoa(i), r.path)) != nil {
 			continue
 		}
 		certain := (rule.NamespaceSelector == nil || reflect.DeepEqual(rule.NamespaceSelector, r.audience.NamespaceSelector)) &&

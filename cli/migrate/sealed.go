@@ -50,11 +50,11 @@ func (c *conversion) convertSealedSecret() {
 			c.fail(written.Key(key), "%.100s: it is under encryptedData too, and the controller's versions differ on which wins: rename one", key)
 		}
 	}
-	c.setTemplates(s, written, template.Data, sprig(func(key string) (pipeline, error) {
+	c.setTemplates(s, written, template.Data, textDialect(func(key string) (field, error) {
 		if encrypted[key] == nil {
-			return "", fmt.Errorf("encryptedData has no key %.100s: correct the template", key)
+			return field{}, fmt.Errorf("encryptedData has no key %.100s: correct the template", key)
 		}
-		return c.field(c.Node, from, ref, key), nil
-	}))
+		return required(c.field(c.Node, from, ref, key).plain), nil
+	}, func() (pipeline, error) { return c.whole(c.Node, from, ref), nil }))
 	c.emitSecret(c.metadata(c.Name, namespace), s)
 }

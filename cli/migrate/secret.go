@@ -32,8 +32,8 @@ func (c *conversion) newSecret(kind corev1.SecretType, metadata secretMetadata) 
 func (s *secret) set(key string, v *value) {
 	delete(s.Data, key)
 	delete(s.Literals, key)
-	if v.isLiteral() {
-		s.Literals[key] = v.text
+	if text, isAll := v.literal(); isAll {
+		s.Literals[key] = text
 	} else {
 		s.Data[key] = v1alpha1.Value(v.String())
 	}

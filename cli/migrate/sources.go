@@ -198,7 +198,7 @@ func (s *source) newRules() []v1alpha1.AccessRule {
 		wanted := s.rules[key]
 		needed := slices.DeleteFunc(sets.List(wanted.paths), func(path string) bool {
 			return len(wanted.Namespaces) == 1 && own.Authorize(
-				resolve.Caller{Namespace: wanted.Namespaces[0], ServiceAccount: strings.Join(wanted.ServiceAccounts, "")}, expr.Reference{Source: string(verbOf(wanted.AccessRule)), Path: path}) == nil
+				resolve.Caller{Namespace: wanted.Namespaces[0], ServiceAccount: strings.Join(wanted.ServiceAccounts, "")}, referenceTo(string(verbOf(wanted.AccessRule)), path)) == nil
 		})
 		for paths := range slices.Chunk(needed, maxRulePaths) {
 			rules = append(rules, wanted.AccessRule)
@@ -207,6 +207,12 @@ func (s *source) newRules() []v1alpha1.AccessRule {
 	}
 	slices.SortStableFunc(rules, func(a, b v1alpha1.AccessRule) int { return len(b.ServiceAccounts) - len(a.ServiceAccounts) })
 	return rules
+}
+
+// referenceTo takes a rule's path, which may end in /*.
+func referenceTo(source, path string) expr.Reference {
+	path, children := strings.CutSuffix(path, "/*")
+	return expr.Reference{Source: source, Path: path, Children: children}
 }
 
 var verbs = []v1alpha1.Verb{v1alpha1.Read, v1alpha1.Issue}

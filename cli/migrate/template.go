@@ -4,95 +4,68 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
-	"slices"
-	"strings"
 	"text/template/parse"
 )
 
 // A dialect is one tool's Go templates.
 type dialect struct {
-	// functions have keyferry's form of a call, whose last argument is the subject.
-	functions map[string]func(subject pipeline, arguments []pipeline) pipeline
-	// lookup reads keys from the dot or a variable. secret is what that was set to by a call of secret, if anything.
-	lookup func(secret string, keys []string) (pipeline, error)
+	functions map[string]function
+	// lookup follows keys from the root, or from a call of secret with these arguments.
+	lookup func(secret, keys []string) (field, error)
 	// hasSecret is set where templates name their own secrets.
 	hasSecret bool
+	// hasText is set where every field is text, whatever is stored, and .name fails if there is none.
+	hasText     bool
+	left, right string
 }
 
-func as(name string) func(pipeline, []pipeline) pipeline {
-	return func(subject pipeline, arguments []pipeline) pipeline { return subject.then(name, arguments...) }
+var errForm = errors.New("migrate cannot be sure of the same bytes for this form: rewrite it with fields, if, range and plain functions, or convert it by hand")
+
+// A translation is the work on one template.
+type translation struct {
+	dialect
+	value
+	variables map[string]int
 }
 
-func printf(subject pipeline, arguments []pipeline) pipeline {
-	return call("printf", append(arguments, subject)...)
+// A scope has what "." and each variable stand for.
+type scope struct {
+	names map[string]term
+	// mayNotRun is set in a branch, where a field must exist only if that is taken.
+	mayNotRun bool
 }
-
-// urlquery writes a space as +, where urlEscape writes %20.
-func urlquery(subject pipeline, arguments []pipeline) pipeline {
-	return subject.then("urlEscape", arguments...).then("replace", literal("%20"), literal("+"))
-}
-
-// sprig is the dialect of External Secrets Operator and Sealed Secrets.
-func sprig(lookup func(key string) (pipeline, error)) dialect {
-	return dialect{
-		functions: map[string]func(pipeline, []pipeline) pipeline{
-			"b64dec": as("b64dec"), "b64enc": as("b64enc"), "default": as("default"), "indent": as("indent"),
-			"replace": as("replace"), "trim": as("trim"), "printf": printf, "urlquery": urlquery,
-			"toString": func(subject pipeline, _ []pipeline) pipeline { return subject },
-			"quote": func(subject pipeline, arguments []pipeline) pipeline {
-				return printf(subject, append([]pipeline{literal("%q")}, arguments...))
-			},
-		},
-		lookup: func(_ string, keys []string) (pipeline, error) {
-			if len(keys) != 1 {
-				return "", errLogic
-			}
-			return lookup(keys[0])
-		},
-	}
-}
-
-var errLogic = errors.New("keyferry's templates have no conditions, loops or variables: write it with fields and functions alone")
 
 // translate turns a template into a value that gives the same bytes.
 func (d dialect) translate(text string) (*value, error) {
 	tree, trees := parse.New("template"), map[string]*parse.Tree{}
 	tree.Mode = parse.SkipFuncCheck
-	if _, err := tree.Parse(text, "", "", trees); err != nil {
+	if _, err := tree.Parse(text, d.left, d.right, trees); err != nil {
 		return nil, errors.New("the template does not parse: correct it") // The parser's words quote the text.
 	}
 	if len(trees) != 1 || trees["template"] != tree {
-		return nil, errLogic
+		return nil, errForm
 	}
-	result := &value{}
-	return result, d.list(result, tree.Root, scope{})
+	t := &translation{dialect: d, variables: map[string]int{}}
+	return &t.value, t.list(tree.Root, scope{names: map[string]term{".": {}, "$": {}}})
 }
 
-// A scope maps "." and each variable to the secret that it holds.
-type scope map[string]string
-
-func (d dialect) list(result *value, list *parse.ListNode, s scope) error {
+func (t *translation) list(list *parse.ListNode, s scope) error {
+	s.names = maps.Clone(s.names)
 	for _, node := range list.Nodes {
 		var err error
 		switch node := node.(type) {
 		case *parse.TextNode:
-			result.addText(string(node.Text))
-		case *parse.WithNode:
-			inner := maps.Clone(s)
-			if inner["."] = d.bind(node.Pipe, inner); inner["."] == "" || node.ElseList != nil {
-				return errLogic
-			}
-			err = d.list(result, node.List, inner)
+			t.addText(string(node.Text))
 		case *parse.ActionNode:
-			if len(node.Pipe.Decl) > 0 && d.bind(node.Pipe, s) != "" {
-				continue
-			}
-			var p pipeline
-			p, err = d.term(node.Pipe, s)
-			result.add(p)
+			err = t.action(node.Pipe, s)
+		case *parse.IfNode:
+			err = t.branch("if", &node.BranchNode, s)
+		case *parse.WithNode:
+			err = t.branch("with", &node.BranchNode, s)
+		case *parse.RangeNode:
+			err = t.branch("range", &node.BranchNode, s)
 		default:
-			err = errLogic
+			err = errForm
 		}
 		if err != nil {
 			return err
@@ -101,98 +74,85 @@ func (d dialect) list(result *value, list *parse.ListNode, s scope) error {
 	return nil
 }
 
-// bind returns the path in `secret "PATH"`, and gives it to the variable that is declared there.
-func (d dialect) bind(pipe *parse.PipeNode, s scope) string {
-	words := pipe.Cmds[0].Args
-	if !d.hasSecret || pipe.IsAssign || len(pipe.Cmds) != 1 || len(words) < 2 || words[0].String() != "secret" {
-		return ""
-	}
-	var secret string
-	for i, word := range words[1:] {
-		text, isText := word.(*parse.StringNode)
-		if !isText {
-			return ""
-		}
-		if name, value, _ := strings.Cut(text.Text, "="); i == 0 {
-			secret = text.Text + "?"
-		} else {
-			secret += "&" + url.Values{name: {value}}.Encode()
-		}
-	}
-	secret = strings.TrimSuffix(secret, "?")
-	for _, variable := range pipe.Decl {
-		s[variable.Ident[0]] = secret
-	}
-	return secret
-}
-
-func (d dialect) term(node parse.Node, s scope) (pipeline, error) {
-	switch node := node.(type) {
-	case *parse.StringNode:
-		return literal(node.Text), nil
-	case *parse.NumberNode:
-		if node.IsInt && fmt.Sprint(node.Int64) == node.Text && node.Int64 != 0 {
-			return pipeline(node.Text), nil
-		}
-	case *parse.FieldNode, *parse.VariableNode:
-		return d.index([]parse.Node{node}, s)
-	case *parse.PipeNode:
-		if len(node.Decl) > 0 {
-			break
-		}
-		// "a | f b" is "f b (a)".
-		last := len(node.Cmds) - 1
-		words := node.Cmds[last].Args
-		if last > 0 {
-			words = append(slices.Clone(words), &parse.PipeNode{Cmds: node.Cmds[:last]})
-		}
-		if name, ok := words[0].(*parse.IdentifierNode); ok {
-			return d.call(name.Ident, words[1:], s)
-		}
-		if len(words) == 1 {
-			return d.term(words[0], s)
-		}
-	}
-	return "", errLogic
-}
-
-func (d dialect) call(name string, words []parse.Node, s scope) (pipeline, error) {
-	function := d.functions[name]
+func (t *translation) action(pipe *parse.PipeNode, s scope) error {
+	result, err := t.commands(pipe.Cmds, s)
 	switch {
-	case name == "index" && len(words) > 0:
-		return d.index(words, s)
-	case function == nil || len(words) == 0:
-		return "", fmt.Errorf("keyferry has no function that is exactly %.40s: store the value in the form that is needed", name)
-	}
-	arguments := make([]pipeline, len(words))
-	for i, word := range words {
-		var err error
-		if arguments[i], err = d.term(word, s); err != nil {
-			return "", err
+	case err != nil:
+		return err
+	case pipe.IsAssign:
+		return errForm
+	case len(pipe.Decl) > 0 && result.kind == place:
+		s.names[pipe.Decl[0].Ident[0]] = result
+	case len(pipe.Decl) > 0:
+		t.add(t.declare(pipe.Decl[0], result.kind, s) + " := " + result.pipeline)
+	default:
+		if result, err = t.read(result, s, false); err == nil && result.kind == collection {
+			return errors.New("it prints a whole object or list, as Go does: name a field, or use range or JSON")
 		}
+		t.add(result.pipeline)
 	}
-	last := len(words) - 1
-	return function(arguments[last], arguments[:last]), nil
+	return err
 }
 
-// index reads a field, a variable or the dot, and then each of the quoted keys.
-func (d dialect) index(words []parse.Node, s scope) (pipeline, error) {
-	secret, keys := s["."], []string(nil)
-	switch root := words[0].(type) {
-	case *parse.DotNode:
-	case *parse.FieldNode:
-		keys = slices.Clone(root.Ident)
-	case *parse.VariableNode:
-		secret, keys = s[root.Ident[0]], slices.Clone(root.Ident[1:])
-	default:
-		return "", errLogic
+// declare gives each variable a name of its own, since some of the old blocks are gone.
+func (t *translation) declare(variable *parse.VariableNode, of kind, s scope) pipeline {
+	old := variable.Ident[0]
+	name := old
+	for t.variables[name]++; t.variables[name] > 1; t.variables[name]++ {
+		name += fmt.Sprint(t.variables[name])
 	}
-	for _, word := range words[1:] {
-		key, isText := word.(*parse.StringNode)
-		if !isText || key.Text == "" {
-			return "", errLogic
+	s.names[old] = term{pipeline: pipeline(name), kind: of}
+	return pipeline(name)
+}
+
+func (t *translation) branch(keyword string, node *parse.BranchNode, s scope) error {
+	subject, err := t.commands(node.Pipe.Cmds, s)
+	if err != nil {
+		return err
+	}
+	inner, declared := scope{maps.Clone(s.names), s.mayNotRun}, node.Pipe.Decl
+	if node.Pipe.IsAssign || len(declared) > 0 && node.ElseList != nil {
+		return errForm
+	}
+	if keyword != "range" && subject.kind == place {
+		for _, variable := range declared {
+			inner.names[variable.Ident[0]] = subject
 		}
-		keys = append(keys, key.Text)
+		if declared = nil; keyword == "with" {
+			keyword, inner.names["."] = "if", subject
+		}
+		// Vault Agent waits for a secret, so its reply is always true.
+		if subject.secret != nil && len(subject.keys) < 2 && node.ElseList == nil {
+			return t.list(node.List, inner)
+		}
 	}
-	return d.lookup(secret, keys)
+	if subject, err = t.read(subject, s, true); err != nil {
+		return err
+	}
+	subject = t.typed(subject)
+	head, dot := pipeline(keyword)+" ", subject.kind
+	if keyword == "range" {
+		if dot = stored; subject.kind != collection && subject.kind != stored {
+			return errForm
+		}
+	}
+	for i, variable := range declared {
+		head += t.declare(variable, dot, inner)
+		if i < len(declared)-1 {
+			head += ", "
+		} else {
+			head += " := "
+		}
+	}
+	if keyword != "if" {
+		inner.names["."] = term{pipeline: ".", kind: dot}
+	}
+	t.add(head + subject.pipeline)
+	inner.mayNotRun, s.mayNotRun = true, true
+	if err = t.list(node.List, inner); err == nil && node.ElseList != nil {
+		t.add("else")
+		err = t.list(node.ElseList, s)
+	}
+	t.add("end")
+	return err
 }

@@ -3,7 +3,6 @@ package migrate
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -32,10 +31,12 @@ func call(function string, arguments ...pipeline) pipeline {
 }
 
 // A value is text and pipelines in turn.
-type value struct {
-	done, text string
-	last       pipeline
-	pipelines  int
+type value struct{ parts []part }
+
+// A part is a pipeline, or text if it has none.
+type part struct {
+	text     string
+	pipeline pipeline
 }
 
 func valueOf(p pipeline) *value {
@@ -44,35 +45,53 @@ func valueOf(p pipeline) *value {
 	return v
 }
 
-func (v *value) addText(text string) { v.text += text }
+func (v *value) addText(text string) {
+	if last := len(v.parts) - 1; last >= 0 && v.parts[last].pipeline == "" {
+		v.parts[last].text += text
+	} else if text != "" {
+		v.parts = append(v.parts, part{text: text})
+	}
+}
 
 func (v *value) add(p pipeline) {
 	if text, err := strconv.Unquote(string(p)); err == nil {
 		v.addText(text)
-		return
+	} else {
+		v.parts = append(v.parts, part{pipeline: p})
 	}
-	v.done += escape(v.text) + "<% " + string(p) + " %>"
-	v.text, v.last = "", p
-	v.pipelines++
 }
 
-func escape(text string) string { return strings.ReplaceAll(text, "<%", `<% "<%" %>`) }
+func (v *value) append(other *value) {
+	for _, part := range other.parts {
+		v.add(cmp.Or(part.pipeline, literal(part.text)))
+	}
+}
 
-// isLiteral reports whether the value is its text alone.
-func (v *value) isLiteral() bool { return v.pipelines == 0 }
+// literal returns the value's text, if that is all of it.
+func (v *value) literal() (text string, isAll bool) {
+	if len(v.parts) == 0 {
+		return "", true
+	}
+	return v.parts[0].text, len(v.parts) == 1 && v.parts[0].pipeline == ""
+}
 
 // String is a plain reference where that says the same, and otherwise a template.
 func (v *value) String() string {
-	if v.isLiteral() {
-		return "<% " + string(literal(v.text)) + " %>"
+	if text, isAll := v.literal(); isAll {
+		return "<% " + string(literal(text)) + " %>"
 	}
-	whole := v.done + escape(v.text)
-	if quoted, found := strings.CutPrefix(string(v.last), "secret "); found && whole == "<% "+string(v.last)+" %>" {
+	if quoted, found := strings.CutPrefix(string(v.parts[0].pipeline), "secret "); found && len(v.parts) == 1 {
 		if reference, err := strconv.Unquote(quoted); err == nil {
 			return reference
 		}
 	}
-	return whole
+	var whole strings.Builder
+	for _, part := range v.parts {
+		if whole.WriteString(strings.ReplaceAll(part.text, "<%", `<% "<%" %>`)); part.pipeline != "" {
+			whole.WriteString("<% " + string(part.pipeline) + " %>")
+		}
+	}
+	return whole.String()
 }
 
 // reference spells a reference, and grants its path. Options are NAME=VALUE.
@@ -90,10 +109,15 @@ func (c *conversion) reference(at manifest.Node, from reader, ref expr.Reference
 	if err != nil {
 		c.fail(at, "%v", err)
 	}
-	c.grants = append(c.grants, grant{from, ref.Path})
+	if ref.Children {
+		c.grants = append(c.grants, grant{from, expr.JoinPath(ref.Path, "*")})
+	} else {
+		c.grants = append(c.grants, grant{from, ref.Path})
+	}
 
 	text, field, hasField := strings.Cut(ref.String(), "#")
 	for _, option := range options {
+		option = optionText.Replace(option)
 		if strings.Contains(text, "?") {
 			text += "&" + option
 		} else {
@@ -106,42 +130,5 @@ func (c *conversion) reference(at manifest.Node, from reader, ref expr.Reference
 	return text
 }
 
-// field reads one top-level key of a secret, or the whole secret if the key is empty.
-func (c *conversion) field(at manifest.Node, from reader, secret expr.Reference, key string, options ...string) pipeline {
-	if secret.Field = key; strings.HasPrefix(key, "/") {
-		secret.Field = pointer(key)
-	}
-	return call("secret", literal(c.reference(at, from, secret, options...)))
-}
-
-// property reads a field as both External Secrets tools name one: "a.b" is the key "a.b" if there is one, and otherwise b within a.
-func (c *conversion) property(at manifest.Node, from reader, secret expr.Reference, property string) pipeline {
-	if strings.ContainsAny(property, `*?#|\[`) || strings.IndexAny(property, "@!{") == 0 {
-		c.fail(at, "the property %.100q may be a query, and keyferry has none: name a plain field", property)
-	}
-	if property == "" && (from.store.Kind == "vault" || from.store.Kind == "kubernetes") {
-		c.warn(at, "the whole secret becomes the same JSON, but perhaps not byte for byte: expect one restart, or name a property")
-	}
-	c.noteJSON(from)
-	if !strings.Contains(strings.Trim(property, "."), ".") {
-		return c.field(at, from, secret, property)
-	}
-	nested := secret
-	nested.Field = pointer(strings.Split(property, ".")...)
-	return c.field(at, from, secret, property, "optional=true").then("default", call("secret", literal(c.reference(at, from, nested))))
-}
-
-// noteJSON names what depends on the stored values, which migrate never sees.
-func (c *conversion) noteJSON(from reader) {
-	if !slices.Contains([]string{"onePassword", "kubernetes"}, from.store.Kind) {
-		c.note("a field that holds JSON null is absent to keyferry, where the old tool wrote an empty value, " +
-			"and a number, list or object keeps its stored spelling: store such fields as text")
-	}
-}
-
-func pointer(keys ...string) (text string) {
-	for _, key := range keys {
-		text += "/" + strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
-	}
-	return text
-}
+// optionText escapes what would end an option, or be trimmed from it.
+var optionText = strings.NewReplacer("%", "%25", "&", "%26", "#", "%23", "?", "%3F", "<", "%3C", " ", "%20")

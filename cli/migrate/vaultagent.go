@@ -2,9 +2,8 @@ package migrate
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"maps"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/keyferry/keyferry/api/declaration"
 	"github.com/keyferry/keyferry/cli/manifest"
-	"github.com/keyferry/keyferry/resolve/expr"
 )
 
 const vaultAgentPrefix = "vault.hashicorp.com/"
@@ -25,6 +23,8 @@ type vaultAgent struct {
 	// dir and keepCase are the defaults for each file.
 	dir      string
 	keepCase bool
+	// defaultTemplate has %q for the path.
+	defaultTemplate string
 }
 
 func (w *workload) convertVaultAgent() {
@@ -38,6 +38,10 @@ func (w *workload) convertVaultAgent() {
 	}, w.audience())
 	a.dir, a.keepCase = path.Clean(cmp.Or(a.take("secret-volume-path"), "/vault/secrets")), a.isOn("preserve-secret-case")
 
+	a.defaultTemplate = "{{ with secret %q }}{{ range $k, $v := .Data }}{{ $k }}: {{ $v }}\n{{ end }}{{ end }}"
+	if strings.EqualFold(a.take("agent-inject-default-template"), "json") {
+		a.defaultTemplate = "{{ with secret %q }}{{ .Data | toJSON }}\n{{ end }}"
+	}
 	files, modes := manifest.NewMap(), sets.New[string]()
 	for _, name := range a.secretNames() {
 		if file, content := a.file(name); content != nil {
@@ -73,7 +77,7 @@ func (w *workload) convertVaultAgent() {
 	a.finish([]string{
 		"agent-inject-status", "agent-image", "agent-init-first", "agent-pre-populate", "agent-limits-", "agent-requests-", "agent-revoke-", "agent-run-as-",
 		"agent-set-security-context", "agent-service-account-token-volume-name", "agent-auto-auth-exit-on-err", "agent-disable-", "agent-telemetry",
-		"agent-enable-quit", "agent-inject-default-template", "log-", "client-max-retries", "client-timeout", "go-max-procs", "auth-min-backoff",
+		"agent-enable-quit", "log-", "client-max-retries", "client-timeout", "go-max-procs", "auth-min-backoff",
 		"auth-max-backoff", "template-", "error-on-missing-key",
 	}, []string{"tls-", "ca-cert"})
 }
@@ -101,54 +105,16 @@ func (a *vaultAgent) file(name string) (string, *value) {
 	if !inDir {
 		a.warn(a.keys[key], "%.200s is outside %s, so a change to it restarts the pod: move it there to have it reloaded", file, a.dir)
 	}
-	text := a.left[key]
-	a.take("agent-inject-secret-" + name)
-	if a.take(key) == "" {
-		a.fail(a.keys["agent-inject-secret-"+name], "%.100s has no template, so its file is Vault's whole reply as Go prints it: give it a template", name)
-		return "", nil
+	text, at := a.left[key], cmp.Or(a.keys[key], a.keys["agent-inject-secret-"+name])
+	if secret := a.take("agent-inject-secret-" + name); a.take(key) == "" {
+		text = fmt.Sprintf(a.defaultTemplate, secret)
 	}
-	content, err := a.dialect(a.keys[key]).translate(text)
+	content, err := a.dialect(at).translate(text)
 	if err != nil {
-		a.fail(a.keys[key], "%s%.100s: %v", vaultAgentPrefix, key, err)
+		a.fail(at, "%.150s: %v", at.Text(), err)
 		return "", nil
 	}
 	return file, content
-}
-
-func (a *vaultAgent) dialect(at manifest.Node) dialect {
-	return dialect{
-		hasSecret: true,
-		functions: map[string]func(pipeline, []pipeline) pipeline{
-			"base64Decode": as("b64dec"), "base64Encode": as("b64enc"), "trimSpace": as("trim"), "replaceAll": as("replace"),
-			"printf": printf, "urlquery": urlquery,
-		},
-		lookup: func(secret string, keys []string) (pipeline, error) { return a.lookup(at, secret, keys) },
-	}
-}
-
-var errNotAField = errors.New(`keyferry reads single fields: write .Data.data.FIELD, or .Data.FIELD for KV version 1 and engines, inside with secret "PATH"`)
-
-func (a *vaultAgent) lookup(at manifest.Node, secret string, keys []string) (pipeline, error) {
-	path, query, _ := strings.Cut(strings.TrimPrefix(secret, "/"), "?")
-	parameters, err := url.ParseQuery(query)
-	from, ref := a.from, expr.Reference{Path: path, Version: parameters.Get("version")}
-	parameters.Del("version")
-	switch isV2 := len(keys) == 3 && keys[1] == "data"; {
-	case secret == "" || err != nil || len(keys) < 2 || keys[0] != "Data":
-		return "", errNotAField
-	case isV2 && len(parameters) == 0:
-		ref.Path = a.withoutData(at, path)
-	case len(keys) != 2 || isDataPath(path) || keys[1] == "data" || keys[1] == "metadata":
-		return "", errNotAField
-	case isEngine(path, parameters):
-		from, ref = a.issue(at, from, path, parameters)
-		a.checkIssuedField(at, keys[1])
-	default:
-		a.checkVersion1(at, path)
-	}
-	a.note("Vault Agent printed a list or object as Go does, such as map[a:b], and a null or missing field as <no value>, " +
-		"where keyferry writes JSON, or waits for the field: store such fields as text")
-	return a.field(at, from, ref, keys[len(keys)-1]), nil
 }
 
 // receivers are those named, or all containers. Init containers get the files whatever is named.
