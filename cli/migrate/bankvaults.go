@@ -3,13 +3,11 @@ package migrate
 import (
 	"encoding/base64"
 	"encoding/json"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/keyferry/keyferry/api/declaration"
-	"github.com/keyferry/keyferry/api/v1alpha1"
 	"github.com/keyferry/keyferry/cli/manifest"
 	"github.com/keyferry/keyferry/resolve/expr"
 )
@@ -164,22 +162,16 @@ func (b *bankVaults) read(into *value, at manifest.Node, text string) {
 		return
 	}
 	from, ref := b.locate(at, parts[0], parts[2], isWrite)
-	key := func(name string) field {
-		if verbOf(from.audiences[0]) == v1alpha1.Issue {
-			b.checkIssuedField(at, name)
-		}
-		return b.field(at, from, ref, name, b.options...)
-	}
 	if !strings.Contains(parts[1], "${") {
-		into.add(key(parts[1]).plain)
+		b.checkIssuedField(at, from, ref, parts[1])
+		into.add(b.field(at, from, ref, parts[1], b.options...).plain)
 		return
 	}
-	b.note("in a key's template, bank-vaults printed a missing field as <no value> and a list or object as Go does, where keyferry waits for the field, or writes JSON")
 	template, err := dialect{left: "${", right: "}", functions: sprigFunctions, lookup: func(_, keys []string) (field, error) {
-		if len(keys) != 1 {
+		if len(keys) > 1 {
 			return field{}, errForm
 		}
-		return key(keys[0]), nil
+		return b.printedField(at, from, ref, strings.Join(keys, ""), b.options...), nil
 	}}.translate(parts[1])
 	if err != nil {
 		b.fail(at, "%v", err)
@@ -198,11 +190,7 @@ func (b *bankVaults) locate(at manifest.Node, path, rest string, isWrite bool) (
 	if isWrite && rest != "" && json.Unmarshal([]byte(rest), &written) != nil {
 		b.fail(at, "what it writes to Vault is not a JSON object of strings: quote each parameter")
 	}
-	parameters := url.Values{}
-	for name, text := range written {
-		parameters.Set(name, text)
-	}
-	return b.issue(at, b.from, path, parameters)
+	return b.issue(at, b.from, path, parametersOf(written))
 }
 
 func (b *bankVaults) convertPaths() {
@@ -220,6 +208,7 @@ func (b *bankVaults) convertPaths() {
 	for entry := range strings.SplitSeq(paths, ",") {
 		path, version, _ := strings.Cut(strings.TrimSpace(entry), "#")
 		from, ref := b.locate(at, path, version, false)
+		b.checkIssuedField(at, from, ref, "")
 		imports = append(imports, manifest.NewText(b.reference(at, from, ref, append([]string{"null=empty"}, b.options...)...)))
 	}
 	b.annotateYAML(declaration.EnvFromKey, manifest.NewList(imports...))

@@ -48,7 +48,9 @@ type migration struct {
 	// accounts are the ServiceAccounts among the manifests.
 	accounts map[secretKey]cloudAccount
 	// credentials name the Secret in keyferry's namespace that each of the stores' credentials is copied to.
-	credentials map[keySelector]string
+	credentials    map[keySelector]string
+	vsoConnections vsoSettings[vsoConnection]
+	vsoAuths       vsoSettings[vsoAuth]
 	// said holds the notes that need saying only once.
 	said map[string]bool
 	Result
@@ -80,6 +82,7 @@ func Run(objects *manifest.Objects, findings *manifest.FindingSet, options Optio
 		stores: map[storeKey]*store{}, synced: map[secretKey]*manifest.Object{}, said: map[string]bool{},
 		namesakes: map[string]*manifest.Object{}, clusterExternalSecrets: map[string]bool{}, objects: map[string]objectAnnotations{},
 		accounts: map[secretKey]cloudAccount{}, credentials: map[keySelector]string{},
+		vsoConnections: vsoSettings[vsoConnection]{}, vsoAuths: vsoSettings[vsoAuth]{},
 	}
 	if err := m.nameTemplates(objects.Templates); err != nil {
 		return Result{}, err
@@ -125,6 +128,10 @@ func (c *conversion) learn() {
 		c.claim(secretKey{name: c.Name}, c.Node)
 	case "/Secret", "/ConfigMap":
 		c.learnObject(cmp.Or(c.Namespace, c.DefaultNamespace), declaration.Object{Kind: strings.ToLower(c.Kind), Name: c.Name}, c.Get("metadata", "annotations"))
+	case vsoGroup + "/VaultConnection":
+		c.learnVSOConnection()
+	case vsoGroup + "/VaultAuth":
+		c.vsoAuths.learn(c)
 	case "/ServiceAccount":
 		c.learnAccount()
 	case esoGroup + "/ClusterExternalSecret":
@@ -144,18 +151,20 @@ func (c *conversion) convertSecret() {
 		c.convertOnePasswordItem()
 	case kind == "bitnami.com/SealedSecret":
 		c.convertSealedSecret()
+	case kind == vsoGroup+"/VaultStaticSecret" || kind == vsoGroup+"/VaultDynamicSecret":
+		c.convertVSOSecret()
 	case kind == "/Secret" || kind == "/ConfigMap":
 		c.refuseBankVaultsData()
 	case c.Template().Exists():
 		c.convertOnePasswordAnnotations()
-	case c.isStore():
+	case c.isStore() || kind == vsoGroup+"/VaultConnection" || kind == vsoGroup+"/VaultAuth":
 	case c.isOfASecretTool():
 		c.fail(c.Node, "migrate does not know this kind: check its apiVersion and spelling, or keep its operator")
 	}
 }
 
 func (c *conversion) isOfASecretTool() bool {
-	groups := []string{"kubernetes-client.io", "onepassword.com", "bitnami.com", "secrets.hashicorp.com", "secrets-store.csi.x-k8s.io"}
+	groups := []string{"kubernetes-client.io", "onepassword.com", "bitnami.com", vsoGroup, "secrets-store.csi.x-k8s.io"}
 	kinds := []string{"ExternalSecret", "ClusterExternalSecret", "SecretStore", "ClusterSecretStore", "OnePasswordItem", "SealedSecret"}
 	return strings.HasSuffix(c.Group(), esoGroup) || slices.Contains(groups, c.Group()) || slices.Contains(kinds, c.Kind)
 }

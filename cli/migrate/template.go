@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"text/template/parse"
 )
 
@@ -122,27 +123,29 @@ func (t *translation) branch(keyword string, node *parse.BranchNode, s scope) er
 			keyword, inner.names["."] = "if", subject
 		}
 		// Vault Agent waits for a secret, so its reply is always true.
-		if subject.secret != nil && len(subject.keys) < 2 && node.ElseList == nil {
+		if subject.secret != nil && (len(subject.keys) == 0 || slices.Equal(subject.keys, []string{"Data"})) && node.ElseList == nil {
 			return t.list(node.List, inner)
 		}
 	}
+	isStored := subject.kind == place
 	if subject, err = t.read(subject, s, true); err != nil {
 		return err
 	}
 	subject = t.typed(subject)
 	head, dot := pipeline(keyword)+" ", subject.kind
 	if keyword == "range" {
-		if dot = stored; subject.kind != collection && subject.kind != stored {
+		if subject.kind != collection && subject.kind != stored {
 			return errForm
 		}
-	}
-	for i, variable := range declared {
-		head += t.declare(variable, dot, inner)
-		if i < len(declared)-1 {
-			head += ", "
-		} else {
-			head += " := "
+		if dot = scalar; isStored {
+			dot = stored
 		}
+	}
+	if len(declared) == 2 {
+		head, declared = head+t.declare(declared[0], scalar, inner)+", ", declared[1:]
+	}
+	if len(declared) == 1 {
+		head += t.declare(declared[0], dot, inner) + " := "
 	}
 	if keyword != "if" {
 		inner.names["."] = term{pipeline: ".", kind: dot}

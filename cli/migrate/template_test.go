@@ -74,7 +74,7 @@ func TestATemplateGivesTheBytesThatItGaveBefore(t *testing.T) {
 	subject := rapid.SampledFrom([]string{".x", "$.y", ".p_x", `index . "a-b"`, `default "text" .x`, `default "" (index . "z")`, `ternary .x .y (eq .x "0")`})
 	block := rapid.SampledFrom([]string{
 		"%s", "{{ if .x }}%s{{ end }}", `{{ if index . "z" }}{{ .z }}{{ else if not .y }}%s{{ else }}-{{ end }}`, "{{ with .y }}{{ . }}{{ end }}%s",
-		`{{ $v := .x | trim }}{{ if and $v (ne .y "a") }}{{ $v := "in" }}%s{{ $v }}{{ end }}{{ $v }}`, `{{ range $i, $p := splitList "a" .x }}{{ $i }}{{ $p }}{{ end }}%s`,
+		`{{ $v := .x | trim }}{{ if and $v (ne .y "a") }}{{ $v := "in" }}%s{{ $v }}{{ end }}{{ $v }}`, `{{ range $i, $p := splitList "a" .x }}{{ if $i }}{{ $i }}{{ end }}{{ $p }}{{ end }}%s`,
 	})
 	fields := rapid.MapOf(rapid.SampledFrom([]string{"x", "y", "z", "a-b"}), rapid.OneOf(
 		rapid.Map(text, func(s string) json.RawMessage { quoted, _ := json.Marshal(s); return quoted }),
@@ -198,6 +198,7 @@ func TestAnInjectorsTemplateGivesTheBytesThatItGaveBefore(t *testing.T) {
 	for want, pod := range map[string]string{
 		"^error: .*rest of Vault's reply": agent("…-secret-a: secret/data/db"),
 		"^error: .*prints a whole":        agentPod("shop", "secret/data/db", ".Data.data"),
+		"^error: .*not the rest":          agentPod("shop", "secret/data/db", "if .Renewable }}{{ .Data.data.a }}{{ end"),
 		"^warning: .*KV version 1":        agent("…-secret-a: kv/db"),
 		"":                                agent("…-secret-a: database/creds/shop"),
 	} {

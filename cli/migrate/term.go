@@ -124,7 +124,7 @@ func (t *translation) call(name string, arguments []term, s scope) (term, error)
 	case name == "secret" && t.hasSecret:
 		secret, err := literals(arguments)
 		return term{secret: secret}, err
-	case name == "index":
+	case name == "index" || name == "get":
 		keys, err := literals(arguments[1:])
 		if err != nil {
 			return term{}, err

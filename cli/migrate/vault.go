@@ -118,15 +118,30 @@ func (c *conversion) issue(at manifest.Node, from reader, path string, parameter
 	if err := engine.Check(path, ref.Parameters); err != nil {
 		c.fail(at, "%.200s: %v", path, err)
 	}
-	c.note("keyferry renews an issued value and revokes it when its pod has gone: the Vault role needs the policy default, and service tokens with no limit on their uses")
-	audience := from.audiences[0]
-	audience.Allow = verbs // A KV mount of version 1 may have a path of the same form.
-	return from.readBy(audience), ref
+	c.note("keyferry renews an issued value and revokes it once nothing holds it: the Vault role needs the policy default, and service tokens with no limit on their uses")
+	from.audiences = slices.Clone(from.audiences)
+	from.audiences[0].Allow = verbs // A KV mount of version 1 may have a path of the same form.
+	return from, ref
 }
 
-// checkIssuedField refuses those that keyferry does not give as Vault sends them.
-func (c *conversion) checkIssuedField(at manifest.Node, field string) {
-	if field == "ttl" || field == "ca_chain" {
-		c.fail(at, "keyferry leaves ttl out, and gives ca_chain as PEM text and not as a list: convert this workload by hand")
+// checkIssuedField names those that keyferry does not give as Vault sends them. The empty key is all of them.
+func (c *conversion) checkIssuedField(at manifest.Node, from reader, ref expr.Reference, key string) {
+	switch {
+	case verbOf(from.audiences[0]) != v1alpha1.Issue:
+	case key == "ttl" || key == "ca_chain":
+		c.fail(at, "keyferry leaves ttl out, and gives ca_chain as PEM text and not as a list: convert this by hand")
+	case key == "" && !strings.Contains(ref.Path, "/creds/"):
+		c.warn(at, "of all an engine's fields, keyferry leaves ttl out, and gives ca_chain as PEM text: check that the program needs neither")
 	}
+}
+
+// printedField is for a template that had Vault's values with their types. The empty key is all of them.
+func (c *conversion) printedField(at manifest.Node, from reader, ref expr.Reference, key string, options ...string) field {
+	c.checkIssuedField(at, from, ref, key)
+	c.note("the old template printed a list or object as Go does, such as map[a:b], and a null or missing field as <no value>, and took the number 0 for true, " +
+		"where keyferry writes JSON, has no such field, and takes 0 for false: store such fields as text")
+	if key == "" {
+		return field{plain: c.whole(at, from, ref, options...), isObject: true}
+	}
+	return c.field(at, from, ref, key, options...)
 }

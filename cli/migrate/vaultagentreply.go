@@ -40,23 +40,13 @@ func (a *vaultAgent) lookup(at manifest.Node, secret string, written, keys []str
 		return field{}, errNotAField
 	case isEngine(path, parameters):
 		from, ref = a.issue(at, from, path, parameters)
-		if len(keys) > 0 {
-			a.checkIssuedField(at, keys[0])
-		} else if !strings.Contains(path, "/creds/") {
-			a.warn(at, "of all an engine's fields, keyferry leaves ttl out, and gives ca_chain as PEM text: name the fields that the program needs")
-		}
 	default:
 		if a.checkVersion1(at, path); len(keys) == 0 {
 			a.warn(at, "%.200s: the result is the same only for KV version 1, since Vault Agent printed the metadata of version 2 as well: check the mount", path)
 		}
 	}
-	a.note("Vault Agent printed a list or object as Go does, such as map[a:b], and a null or missing field as <no value>, and took the number 0 for true, " +
-		"where keyferry writes JSON, has no such field, and takes 0 for false: store such fields as text")
-	switch len(keys) {
-	case 0:
-		return field{plain: a.whole(at, from, ref), isObject: true}, nil
-	case 1:
-		return a.field(at, from, ref, keys[0]), nil
+	if len(keys) > 1 {
+		return field{}, errForm
 	}
-	return field{}, errForm
+	return a.printedField(at, from, ref, strings.Join(keys, "")), nil
 }
