@@ -154,7 +154,7 @@ func (e *externalSecret) imported(key string) (field, error) {
 		return field{}, fmt.Errorf("nothing under data or dataFrom gives %.100s: add that key under data", key)
 	}
 	e.noteSpelling()
-	return firstOf(candidates), nil
+	return firstOf(candidates[0], candidates[1:]...), nil
 }
 
 func (e *externalSecret) noteSpelling() {

@@ -49,19 +49,18 @@ type candidate struct {
 }
 
 // firstOf takes the first that has its key, even if that is empty.
-func firstOf(candidates []candidate) field {
-	first := candidates[0]
-	if len(candidates) == 1 {
+func firstOf(first candidate, others ...candidate) field {
+	if len(others) == 0 {
 		return first.field
 	}
-	if !slices.ContainsFunc(candidates, func(c candidate) bool { return c.key != first.key }) {
-		var picks []pipeline
-		for _, c := range candidates {
+	if !slices.ContainsFunc(others, func(c candidate) bool { return c.key != first.key }) {
+		picks := []pipeline{call("pick", first.object, literal(first.key))}
+		for _, c := range others {
 			picks = append(picks, call("pick", c.object, literal(c.key)))
 		}
 		return keyIn(call("or", picks...), first.key)
 	}
-	rest, has := firstOf(candidates[1:]), call("hasKey", first.object, literal(first.key))
+	rest, has := firstOf(others[0], others[1:]...), call("hasKey", first.object, literal(first.key))
 	lazy := call("ternary", first.lazy, rest.lazy, has)
 	return field{plain: lazy, lazy: lazy, orEmpty: call("ternary", first.lazy, rest.orEmpty, has)}
 }
@@ -87,7 +86,7 @@ func (c *conversion) property(at manifest.Node, from reader, secret expr.Referen
 	for step := range strings.SplitSeq(property, ".") {
 		path = append(path, literal(step))
 	}
-	return firstOf([]candidate{{object, property, key}, {field: required(call("index", path...))}}).plain
+	return firstOf(candidate{object, property, key}, candidate{field: required(call("index", path...))}).plain
 }
 
 func (s *source) holdsJSON() bool {

@@ -127,8 +127,22 @@ func (t *translation) branch(keyword string, node *parse.BranchNode, s scope) er
 			return t.list(node.List, inner)
 		}
 	}
+	if err := t.open(keyword, subject, declared, inner); err != nil {
+		return err
+	}
+	inner.mayNotRun, s.mayNotRun = true, true
+	if err = t.list(node.List, inner); err == nil && node.ElseList != nil {
+		t.add("else")
+		err = t.list(node.ElseList, s)
+	}
+	t.add("end")
+	return err
+}
+
+// open writes the start of a block, and adds its variables and its dot to its scope.
+func (t *translation) open(keyword string, subject term, declared []*parse.VariableNode, inner scope) (err error) {
 	isStored := subject.kind == place
-	if subject, err = t.read(subject, s, true); err != nil {
+	if subject, err = t.read(subject, inner, true); err != nil {
 		return err
 	}
 	subject = t.typed(subject)
@@ -151,11 +165,5 @@ func (t *translation) branch(keyword string, node *parse.BranchNode, s scope) er
 		inner.names["."] = term{pipeline: ".", kind: dot}
 	}
 	t.add(head + subject.pipeline)
-	inner.mayNotRun, s.mayNotRun = true, true
-	if err = t.list(node.List, inner); err == nil && node.ElseList != nil {
-		t.add("else")
-		err = t.list(node.ElseList, s)
-	}
-	t.add("end")
-	return err
+	return nil
 }

@@ -80,12 +80,12 @@ func TestATemplateGivesTheBytesThatItGaveBefore(t *testing.T) {
 		rapid.Map(text, func(s string) json.RawMessage { quoted, _ := json.Marshal(s); return quoted }),
 		rapid.SampledFrom([]json.RawMessage{[]byte(`""`), []byte("0"), []byte("12"), []byte("false"), []byte("{}"), []byte(`{"a":[1]}`)})))
 	rapid.Check(t, func(t *rapid.T) {
-		written := text.Draw(t, "text")
+		parts := []string{text.Draw(t, "text")}
 		for range rapid.IntRange(0, 2).Draw(t, "actions") {
 			open := rapid.SampledFrom([]string{"{{ ", "{{- ", "{{/* c */}}{{"}).Draw(t, "open")
-			written += fmt.Sprintf(block.Draw(t, "block"), open+subject.Draw(t, "subject")+steps.Draw(t, "steps")+" }}"+text.Draw(t, "text"))
+			parts = append(parts, fmt.Sprintf(block.Draw(t, "block"), open+subject.Draw(t, "subject")+steps.Draw(t, "steps")+" }}"+text.Draw(t, "text")))
 		}
-		dot, stored := stock{}, stock{}
+		written, dot, stored := strings.Join(parts, ""), stock{}, stock{}
 		for i, prefix := range []string{"", "p_", ""} {
 			secret := map[string]json.RawMessage{}
 			if i < 2 {
