@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -77,7 +78,7 @@ func (s *Server) deliver(ctx context.Context, c *call) (*wire.Payload, error) {
 func (s *Server) build(caller *pod, plan *payload.Plan, snapshot *resolve.Snapshot) (*wire.Payload, error) {
 	key, uid := s.digestKey(), string(caller.UID)
 	containers, err := plan.Build(snapshot)
-	if err != nil {
+	if err := cmp.Or(err, snapshot.CheckPairs()); err != nil {
 		return nil, err
 	}
 	receipt, err := plan.Fixed().Receipt(key, uid, snapshot)

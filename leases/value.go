@@ -84,6 +84,11 @@ func ScheduleOf(value *v1alpha1.IssuedValue) Schedule {
 	return Schedule{due, due.Add(ends.Sub(due) / 2), ends}
 }
 
+// EndOf returns when a value ends or did, or zero if it never does.
+func EndOf(value *v1alpha1.IssuedValue) time.Time {
+	return Earliest(value.EndTime.Time, value.StopTime.Time)
+}
+
 // Or returns the earlier of each time.
 func (s Schedule) Or(other Schedule) Schedule {
 	return Schedule{Earliest(s.Due, other.Due), Earliest(s.Urgent, other.Urgent), Earliest(s.Ends, other.Ends)}

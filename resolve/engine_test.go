@@ -102,3 +102,28 @@ func TestASourceWithNoIdentityTakesOnlyRulesForWorkloads(t *testing.T) {
 	require.ErrorContains(t, resolvetest.NewResolver(store, rulesOf(t, "{}")...).Authorize(caller, ref("db")), "remove auth.none")
 	require.NoError(t, resolvetest.NewResolver(store, rulesOf(t, "{identity: workload, role: team}")...).Authorize(caller, ref("db")))
 }
+
+func TestTheHalvesOfAPairComeFromOneIssue(t *testing.T) {
+	const one, other = `(secret "mem:creds/engine")`, `(secret "mem:creds/other")`
+	for template, matches := range map[string]bool{
+		"<% " + one + ".username %>:<% " + one + ".password %>":                              true,
+		"<% " + one + ".username %>":                                                         true,
+		"<% " + one + " %> <% " + other + ".password %>":                                     true,
+		"<% $a := " + one + " %><% $b := " + other + " %><% $a.username %><% $b.password %>": false,
+		`<% secret "mem:creds/engine#username" %>:<% secret "mem:creds/other#password" %>`:   false,
+	} {
+		inTwoSorts(t, "{allow: [issue]}", func(t *testing.T, w world) {
+			w.store.Put("creds/other", providers.Secret{Issued: true})
+			value, err := expr.ParseValue(template)
+			require.NoError(t, err)
+			snapshot, err := w.Fetch(t.Context(), resolve.Need{Caller: resolve.Caller{Namespace: "a"}, References: value.References})
+			require.NoError(t, err)
+			for _, grant := range snapshot.Grants() {
+				snapshot.Fill(grant, providers.Secret{Data: providers.Bytes(`{"username": "u", "password": "p"}`)})
+			}
+			_, _, err = snapshot.Value(value)
+			require.NoError(t, err)
+			assert.Equal(t, matches, snapshot.CheckPairs() == nil, template)
+		})
+	}
+}

@@ -4,8 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/keyferry/keyferry/providers"
 	"github.com/keyferry/keyferry/resolve/expr"
@@ -49,6 +51,22 @@ func (s *Snapshot) IsIssued(ref expr.Reference) bool {
 func (s *Snapshot) Rotates(ref expr.Reference) bool {
 	read, err := s.read(ref)
 	return err == nil && !read.secret.Rotates.IsZero()
+}
+
+// CheckPairs refuses values that have taken one half of a pair from one engine's answer, and the other half from another.
+func (s *Snapshot) CheckPairs() error {
+	alone := func(half, other []string) int {
+		return slices.IndexFunc(s.reads, func(read *Read) bool {
+			return read.key.Engine && read.document != nil && slices.ContainsFunc(half, read.document.Gave) && !slices.ContainsFunc(other, read.document.Gave)
+		})
+	}
+	for _, pair := range expr.Pairs {
+		if public, secret := alone(pair.Public, pair.Secret), alone(pair.Secret, pair.Public); public >= 0 && secret >= 0 {
+			return fmt.Errorf("the %s of %s would not match the %s of %s: take both from one reference, with the same source, path and options",
+				pair.Secret[0], s.reads[secret].Reference, strings.Join(pair.Public, " or "), s.reads[public].Reference)
+		}
+	}
+	return nil
 }
 
 // An Outline is a snapshot less its issued values. It is the same for all pods of a workload, and is for digests alone.

@@ -29,10 +29,15 @@ func (g Grant) MaxLeases() int {
 	return int(cmp.Or(g.source.spec.MaxLeasesPerNamespace, defaultMaxLeases))
 }
 
+type newLogin struct{}
+
+// IsForNewLogin tells a Resolver's Tokens that the store will check the token, so that one from before its ServiceAccount was made anew will not do.
+func IsForNewLogin(ctx context.Context) bool { return ctx.Value(newLogin{}) != nil }
+
 // Begin is that of providers.Issuer.
 func (g Grant) Begin(ctx context.Context) (providers.Lease, error) {
 	return ask(ctx, g.source.connection, func(ctx context.Context, issuer providers.Issuer) (providers.Lease, error) {
-		request, err := g.source.connection.request(ctx, g.key)
+		request, err := g.source.connection.request(context.WithValue(ctx, newLogin{}, true), g.key)
 		if err != nil {
 			return providers.Lease{}, err
 		}

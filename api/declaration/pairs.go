@@ -8,17 +8,8 @@ import (
 	"github.com/keyferry/keyferry/resolve/expr"
 )
 
-// A pair is two halves that work only if they were issued together. Any one of its fields is a half.
-type pair struct{ public, secret []string }
-
-var pairs = []pair{
-	{[]string{"certificate", "signed_key"}, []string{"private_key"}},
-	{[]string{"username"}, []string{"password"}},
-	{[]string{"access_key"}, []string{"secret_key"}},
-	{[]string{"client_id"}, []string{"client_secret"}},
-}
-
 // CheckPairs refuses references that would take the halves of a pair from two issues: those to one path with other parameters or another role.
+// It sees what admission can. A snapshot sees the rest, once its values have been used.
 func CheckPairs(uses []Import) error {
 	if !slices.ContainsFunc(uses, func(use Import) bool { return use.Reference.Role != "" || use.Reference.Parameters != "" }) {
 		return nil
@@ -32,15 +23,15 @@ func CheckPairs(uses []Import) error {
 		return slices.Contains(half, fieldOf(ref, ref.Field).Field) && !taken[fieldOf(ref, "")] &&
 			!slices.ContainsFunc(other, func(field string) bool { return taken[fieldOf(ref, field)] })
 	}
-	for _, p := range pairs {
+	for _, p := range expr.Pairs {
 		public := map[string]expr.Reference{}
 		for _, use := range uses {
-			if alone(use.Reference, p.public, p.secret) {
+			if alone(use.Reference, p.Public, p.Secret) {
 				public[use.Reference.Secret()] = use.Reference
 			}
 		}
 		for _, use := range uses {
-			if other, found := public[use.Reference.Secret()]; found && alone(use.Reference, p.secret, p.public) {
+			if other, found := public[use.Reference.Secret()]; found && alone(use.Reference, p.Secret, p.Public) {
 				return use.Wrap(fmt.Errorf("%s would not match %s, since references with different parameters or roles get different values: "+
 					"write the same options in both", use.Reference, other))
 			}

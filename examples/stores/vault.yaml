@@ -12,5 +12,5 @@ spec:
     - namespaces: ["*"]
       paths: ["secret/teams/{namespace}/**"]
     - namespaces: ["*"]
-      paths: ["database/creds/{namespace}", "database/static-creds/{namespace}", "pki/issue/{namespace}", "pki/cert/ca"]
+      paths: ["database/creds/{namespace}", "database/static-creds/{namespace}_*", "pki/issue/{namespace}", "pki/cert/ca"]
       allow: [issue]

@@ -12,7 +12,10 @@ import (
 )
 
 // The terms of every lease.
-const TTL, MaxTTL = time.Minute, 10 * time.Minute
+const (
+	TTL    = time.Minute
+	MaxTTL = 10 * time.Minute
+)
 
 var errGone = providers.Errorf(providers.NotFound, "the lease is gone")
 

@@ -113,7 +113,7 @@ func (r *Recipe) Build(snapshot *resolve.Snapshot) (Data, error) {
 	if err != nil {
 		return Data{}, err
 	}
-	return data, r.check(data.Values)
+	return data, cmp.Or(snapshot.CheckPairs(), r.check(data.Values))
 }
 
 // Collect is Build, without asking whether the API server would take the result.

@@ -146,7 +146,7 @@ func (o *observation) observeInjected(ctx context.Context, p *observedPod) error
 	case v.err != nil:
 		p.cannotRead(v.err)
 		o.next = decide.Earliest(o.now, o.next, o.now.Add(work.FailureRetry))
-		return nil
+		return nil //nolint:nilerr // It is the pod's problem, and not the step's.
 	case v.snapshot == nil:
 		return nil
 	case p.cached.isStarting():

@@ -77,6 +77,9 @@ func (o *observation) observeIssuedIn(ctx context.Context, p *observedPod, use u
 	if followed.synced == nil {
 		return first, nil
 	}
+	if followed.synced.Kept {
+		remedy = decide.Reported
+	}
 	holder := o.roller.syncer.Holder(o.key.Namespace, use.Object.Name)
 	record, err := o.roller.Ledger.Covering(ctx, holder, h.Issued)
 	if err != nil {
@@ -92,7 +95,7 @@ func (o *observation) observeIssuedIn(ctx context.Context, p *observedPod, use u
 		if value != nil {
 			name = value.Reference
 		}
-		first = first.Or(o.holdsIssued(p, useKey{}, name, value, remedy))
+		first = first.Or(o.holdsIssued(p, useKey{use.Object.Name, name}, name, value, remedy))
 		for _, ref := range followed.origins(use.Key) {
 			if value != nil && ref.Whole().String() == value.Reference {
 				o.endsBy(useKey{use.Object.Name, ref.String()}, value)
@@ -113,9 +116,9 @@ func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value
 	byHand := remedy == decide.Reported || remedy == decide.Restart && o.workload.blocked != ""
 	switch {
 	case leases.HasCome(schedule.Ends, o.now):
-		p.Expired = cmp.Or(p.Expired, "the pod "+p.Name+" holds a value that no longer works: "+describeEnd(name, value, o.now))
+		p.Expired = cmp.Or(p.Expired, "the pod "+p.Name+" needs a new value, since "+describeEnd(name, value, o.now))
 	case byHand && !schedule.Ends.IsZero() && (leases.HasCome(schedule.Due, o.now) || o.runsUntil(p.cached).After(schedule.Ends)):
-		p.outlives = fmt.Sprintf("%s, and keyferry will not replace it in this pod: have the pod end before that, or take the value as a file with on-change: reload.",
+		p.outlives = fmt.Sprintf("%s, and keyferry will not replace it in this pod: replace the pod before that, or have it take the value as a file with on-change: reload.",
 			describeEnd(name, value, o.now))
 	case !p.Latest && remedy == decide.Restart && leases.HasCome(schedule.Urgent, o.now):
 		slow := cmp.Or(o.tracked.staleSince, o.now).Add(slowRollout)
@@ -130,13 +133,9 @@ func (o *observation) holdsIssued(p *observedPod, use useKey, name string, value
 }
 
 func (o *observation) endsBy(use useKey, value *v1alpha1.IssuedValue) {
-	if ends := endOf(value); !ends.IsZero() {
+	if ends := leases.EndOf(value); !ends.IsZero() {
 		o.ends[use] = leases.Earliest(o.ends[use], ends)
 	}
-}
-
-func endOf(value *v1alpha1.IssuedValue) time.Time {
-	return leases.Earliest(value.EndTime.Time, value.StopTime.Time)
 }
 
 func (o *observation) firstEnd(use useKey) *metav1.Time {
@@ -173,9 +172,9 @@ func describeEnd(name string, value *v1alpha1.IssuedValue, now time.Time) string
 		return name + " has lost its IssueRecord, so nothing renews it"
 	case value.State != v1alpha1.Live:
 		return name + " has ended (" + cmp.Or(value.Message, "it is being revoked") + ")"
-	case leases.HasCome(endOf(value), now):
-		return name + " ended at " + endOf(value).UTC().Format(time.RFC3339)
+	case leases.HasCome(leases.EndOf(value), now):
+		return name + " ended at " + leases.EndOf(value).UTC().Format(time.RFC3339)
 	default:
-		return name + " ends at " + endOf(value).UTC().Format(time.RFC3339)
+		return name + " ends at " + leases.EndOf(value).UTC().Format(time.RFC3339)
 	}
 }

@@ -82,12 +82,34 @@ func (o *observation) follow(ctx context.Context, use usage.Use, asked bool) (fo
 		return followed, err
 	}
 	if followed.content = followed.synced.Content; followed.synced.Problem != nil {
-		followed.problem = decide.Problem{State: v1alpha1.Unknown, Reason: decide.ReasonNoEvidence, Message: fmt.Sprintf("%s may be out of date: %v", use.Object, followed.synced.Problem)}
-		if class := providers.ClassOf(followed.synced.Problem); class.IsOutage() {
-			followed.problem.Reason = string(class)
-		}
+		followed.problem = problemOf(use, followed.synced.Problem)
 	}
 	return followed, nil
+}
+
+// followFor goes on following a synced Secret that has been deleted, since the pod still has what was in it.
+func (o *observation) followFor(ctx context.Context, record *recorder, use usage.Use) (*object, error) {
+	asked, versions := record.pod.cached.asksFor(record.pod.policy, use.Object), record.before.Versions[use.Object.String()]
+	followed, err := o.follow(ctx, use, asked || versions != nil)
+	if err != nil || versions == nil || followed.synced != nil {
+		return followed, err
+	}
+	if !followed.content.Has("") {
+		deleted := secretsync.Deleted(versions)
+		return &object{synced: deleted, problem: problemOf(use, deleted.Problem)}, nil
+	}
+	if delete(record.after.Versions, use.Object.String()); !asked { // Someone else has taken it over.
+		return nil, nil //nolint:nilnil // As in follow.
+	}
+	return followed, nil
+}
+
+func problemOf(use usage.Use, cause error) decide.Problem {
+	problem := decide.Problem{State: v1alpha1.Unknown, Reason: decide.ReasonNoEvidence, Message: fmt.Sprintf("%s may be out of date: %v", use.Object, cause)}
+	if class := providers.ClassOf(cause); class.IsOutage() {
+		problem.Reason = string(class)
+	}
+	return problem
 }
 
 // origins returns the references that a key, or all if it is empty, came from. Only a read that worked has a say in that.
@@ -185,7 +207,7 @@ func (o *observation) blameObject(use usage.Use, followed *object, change decide
 func (o *observation) observeObjects(ctx context.Context, p *observedPod) error {
 	record := o.newRecorder(p)
 	for _, use := range p.cached.usesUnder(p.policy) {
-		followed, err := o.follow(ctx, use, p.cached.asksFor(p.policy, use.Object))
+		followed, err := o.followFor(ctx, record, use)
 		if err != nil {
 			return err
 		}
@@ -209,6 +231,10 @@ func (o *observation) observeUse(ctx context.Context, p *observedPod, record *re
 	if followed.content == nil {
 		record.keep(use)
 		p.Unreadable = p.Unreadable || !use.OptionalObject
+		if before, found := record.before.Uses[nameOf(use)]; found {
+			_, err := o.observeIssuedIn(ctx, p, use, followed, before, remedy)
+			return err
+		}
 		return nil
 	}
 	if followed.synced != nil && followed.synced.Foreign && !p.cached.asksFor(p.policy, use.Object) {

@@ -81,14 +81,14 @@ func (o *observation) restart(ctx context.Context, update decide.Update, causes 
 }
 
 // unblock evicts a stale pod that its controller would not replace: an unready one for which that of a StatefulSet or
-// an Argo Rollout would wait for ever, or one that a Deployment keeps, with a value that is ending, while its new pods fail.
+// an Argo Rollout would wait for ever, or one of a Deployment whose value is ending while its rollout is stuck.
 func (o *observation) unblock(ctx context.Context, w *decide.Workload, a *decide.Assessment) error {
 	i, which, why := -1, "unready pod", "blocks the restart"
 	switch kindOf(o.key) {
 	case statefulSetKind, argoKind:
 		i = slices.IndexFunc(w.Pods, w.Blocks)
 	case deploymentKind:
-		i, which, why = w.Stranded(o.now), "old pod", "is left over from a rollout that is stuck"
+		i, which, why = w.Stranded(o.now), "pod", "is in a rollout that is stuck"
 	}
 	if i < 0 || a.Unread {
 		return nil

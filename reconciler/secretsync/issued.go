@@ -77,6 +77,20 @@ func onlyIssued(versions map[string]string) map[string]string {
 	return issued
 }
 
+// ends returns when the first issued value does that the Secret has after this pass.
+func (p *pass) ends() (first time.Time) {
+	held := issuedIn(p.current)
+	if p.wrote && p.versions != nil {
+		held = onlyIssued(p.versions)
+	}
+	for _, id := range held {
+		if value := leases.Find(p.Ledger.Cached(p.Holder(p.name.Namespace, p.name.Name)), id); value != nil {
+			first = leases.Earliest(first, leases.EndOf(value))
+		}
+	}
+	return first
+}
+
 // fill puts the Secret's own values in the snapshot. It is not ready while one is being obtained.
 func (p *pass) fill(ctx context.Context) (ready bool, err error) {
 	grants := p.snapshot.Grants()
@@ -113,11 +127,14 @@ func (p *pass) fillOne(ctx context.Context, grant resolve.Grant, o *order) (read
 		if err != nil {
 			return false, err
 		}
-		schedule := leases.ScheduleOf(leases.Find(issued, o.value.ID))
+		stored := leases.Find(issued, o.value.ID)
+		schedule := leases.ScheduleOf(stored)
+		if stored != nil && stored.State == v1alpha1.Live && stored.Message != "" {
+			p.notReplaced = &obstacle{"NotRenewed", stored.Reference + ": " + stored.Message}
+		}
 		isDue := leases.HasCome(schedule.Due, now)
 		if ready = !isDue || o.value.NotReplaced != nil; ready {
 			p.snapshot.Fill(grant, o.value.Secret)
-			p.ends = leases.Earliest(p.ends, schedule.Ends)
 		}
 		if !isDue {
 			p.next = leases.Earliest(p.next, schedule.Due)

@@ -1,6 +1,7 @@
 package secretsync
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -20,6 +21,8 @@ type Secret struct {
 	Problem error
 	// Shared is set for the copies of a ClusterSyncedSecret.
 	Shared bool
+	// Kept is set once nothing syncs it.
+	Kept bool
 
 	// References are those that are asked for, whether or not they may be had.
 	References []expr.Reference
@@ -65,16 +68,24 @@ func (s *Syncer) kept(name key) *Secret {
 	if cached == nil {
 		return nil
 	}
-	var references []expr.Reference
-	for secret := range record.Of(cached).Versions {
+	return &Secret{
+		References: referencesIn(record.Of(cached).Versions), Issued: issuedIn(cached), Content: seen.content, Foreign: record.Owned(s.DigestKey, seen.last) == nil, Kept: true,
+		Problem: fmt.Errorf("it is kept, and nothing syncs it any more: ask for it again, or remove its label %s", v1alpha1.SyncedByLabel),
+	}
+}
+
+// Deleted stands for a synced Secret that is gone with its owner, while pods still have these versions from it.
+func Deleted(versions map[string]string) *Secret {
+	return &Secret{References: referencesIn(versions), Kept: true, Problem: errors.New("it has been deleted, and nothing syncs it any more: ask for it again, or stop using it")}
+}
+
+func referencesIn(versions map[string]string) (references []expr.Reference) {
+	for secret := range versions {
 		if ref, err := expr.ParseBulk(secret); err == nil {
 			references = append(references, ref)
 		}
 	}
-	return &Secret{
-		References: references, Issued: issuedIn(cached), Content: seen.content, Foreign: record.Owned(s.DigestKey, seen.last) == nil,
-		Problem: fmt.Errorf("it is kept, and nothing syncs it any more: ask for it again, or remove its label %s", v1alpha1.SyncedByLabel),
-	}
+	return references
 }
 
 // publish ends a pass that had nothing left to write.

@@ -49,9 +49,12 @@ func (p *pass) settle(claims []*owner, written metav1.Time, problem error) {
 		if problems[i] = problem; o != p.owner {
 			problems[i] = conflictWith(p.owner)
 		}
-		outcomes[i] = outcome{request: o.request(), reason: synced, version: versionText(p.versions), written: written.Unix(), ends: p.ends}
+		outcomes[i] = outcome{request: o.request(), reason: synced, version: versionText(p.versions), written: written.Unix()}
 		if problems[i] != nil {
 			outcomes[i] = outcome{request: o.request(), reason: reasonOf(problems[i]), message: problems[i].Error()}
+		}
+		if o == p.owner {
+			outcomes[i].ends = p.ends()
 		}
 	}
 	_, urgent := p.urgent.LoadAndDelete(p.name)
@@ -164,21 +167,17 @@ func statusOf(o *owner, outcomes map[string]outcome) v1alpha1.SyncedSecretStatus
 	var ends time.Time
 	for _, namespace := range slices.Backward(slices.Sorted(maps.Keys(outcomes))) {
 		one := outcomes[namespace]
-		if one.reason != synced {
+		if ends = leases.Earliest(ends, one.ends); one.reason != synced {
 			failed = append(failed, namespace)
 			continue
 		}
-		status.Version, ends = one.version, leases.Earliest(ends, one.ends)
+		status.Version = one.version
 		if status.LastChangeTime == nil || status.LastChangeTime.Unix() < one.written {
 			status.LastChangeTime = new(metav1.Unix(one.written, 0))
 		}
 	}
 	slices.Reverse(failed)
-	switch {
-	case len(failed) > 0 && status.EndTime != nil: // A Secret that is not current still has what ends then.
-	case ends.IsZero():
-		status.EndTime = nil
-	default:
+	if status.EndTime = nil; !ends.IsZero() {
 		status.EndTime = &metav1.Time{Time: ends}
 	}
 

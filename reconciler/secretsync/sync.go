@@ -39,8 +39,8 @@ type pass struct {
 	origins  map[string][]expr.Reference
 	versions map[string]string
 	wrote    bool
-	// next is when an issued value must be looked at again, and ends is when the first does.
-	next, ends time.Time
+	// next is when an issued value must be looked at again.
+	next time.Time
 	// notReplaced is a problem that does not keep the other keys from being written.
 	notReplaced error
 }

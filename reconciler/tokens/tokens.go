@@ -46,7 +46,7 @@ func (r *Requester) Token(ctx context.Context, account providers.ServiceAccount,
 	}
 	key := account.String() + " " + audience
 	done := r.requesting.DoChan(key, func() (any, error) {
-		if kept, found := r.kept.Load(key); found {
+		if kept, found := r.kept.Load(key); found && !resolve.IsForNewLogin(ctx) {
 			return kept, nil
 		}
 		token, err := r.request(context.WithoutCancel(ctx), account, audience) // Others may be waiting for it too.

@@ -29,6 +29,8 @@ type Document struct {
 	parent *Document
 	// decoded is kept, so that many references to one large secret cost no more than one.
 	decoded *members
+	// given is set once its content has been asked for.
+	given bool
 }
 
 type form int
@@ -72,6 +74,7 @@ func (e *Evaluator) text(content providers.Bytes) *Document {
 
 // Bytes returns the content as stored. The caller must not change it.
 func (d *Document) Bytes() (providers.Bytes, error) {
+	d.given = true
 	if d.form == fieldsForm && d.content == nil {
 		content, err := fieldsAsJSON(d.fields)
 		if err = cmp.Or(d.evaluator.spend(len(content)), err); err != nil {

@@ -165,6 +165,8 @@ func (w *Workload) restartWait(s Settings, urgent bool, now time.Time) Wait {
 	switch {
 	case w.Blocked != "":
 		return pending(w.Blocked)
+	case w.isFailing(now) && !w.needsRestartFor(isChange):
+		return pending("none of its newest pods is ready, so they are evicted as their values end: see why, or roll it back")
 	case w.Behind:
 		return waitFor(reasonSettling, "", time.Time{})
 	case now.Before(w.NotBefore):
@@ -200,15 +202,25 @@ func (w *Workload) Blocks(p Pod) bool {
 	return p.Lacks(Restart) && !p.Ready && !p.Latest && !p.Terminating && w.predates(p) && !w.Behind && w.Last.Values == w.Values
 }
 
-// Stranded returns the index of a pod to evict, or -1: one whose value is about to end while the pods that are to replace it fail.
-// Its own ReplicaSet then makes one with a new value. The next waits until that is ready.
+// isFailing reports whether a Deployment's newest revision does not work. A restart would make it the one that a rollback returns to.
+func (w *Workload) isFailing(now time.Time) bool {
+	return w.Kind == "Deployment" && w.isStuck(now) && !w.hasLatest(func(p Pod) bool { return p.Ready })
+}
+
+func (w *Workload) isStuck(now time.Time) bool {
+	return w.hasLatest(func(p Pod) bool { return p.isDown(now) && !p.AwaitsSecrets })
+}
+
+// Stranded returns the index of a Deployment's pod to evict, or -1: one whose value is about to end, and that no rollout is going to replace.
+// Its own ReplicaSet then makes one with a new value. Of those that may be serving, the next waits until that is ready.
 func (w *Workload) Stranded(now time.Time) int {
-	stuck := w.Refused != "" || w.hasLatest(func(p Pod) bool { return p.isDown(now) && !p.AwaitsSecrets })
-	if !stuck || w.Behind || w.hasPod(func(p Pod) bool { return !p.Latest && (p.Terminating || !p.Ready && len(p.Stale) == 0) }) {
+	if w.Behind || w.Blocked != "" || !w.isStuck(now) && w.Refused == "" {
 		return -1
 	}
+	failing, busy := w.isFailing(now), w.hasPod(func(p Pod) bool { return !p.Latest && (p.Terminating || !p.Ready && len(p.Stale) == 0) })
 	return slices.IndexFunc(w.Pods, func(p Pod) bool {
-		return !p.Latest && slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && hasCome(s.LastCall, now) })
+		return !p.Terminating && (p.Latest && failing || !p.Latest && !busy) &&
+			slices.ContainsFunc(p.Stale, func(s Stale) bool { return s.Remedy == Restart && hasCome(s.LastCall, now) })
 	})
 }
 

@@ -34,6 +34,7 @@ func TestWhatTheEndOfAValueOverrides(t *testing.T) {
 		"settling":                        {[]edit{ending(0), settling}, Restart, ""},
 		"a backoff":                       {[]edit{replaced(5*second, "old"), streak(3), ending(0)}, Restart, ""},
 		"the limit on repeats":            {[]edit{replaced(minute, "new"), repeated(3), ending(hour)}, Restart, ""},
+		"not a revision that fails":       {[]edit{ending(0), unreadyFor(minute)}, Reported, "Pending"},
 		"not a pause":                     {[]edit{ending(0), paused}, Reported, "Pending"},
 		"not a failure to read":           {[]edit{ending(0), unreadable}, Reported, ""},
 		"another store's outage":          {[]edit{ending(0), unreadable, fallsBack}, Restart, ""},
@@ -82,6 +83,8 @@ func TestWhichPodAStuckRolloutStrands(t *testing.T) {
 	}{
 		"one at its last call":               {[]edit{ending(0), deployed, starting(minute)}, 0},
 		"or whose successors are refused":    {[]edit{ending(0), deployed, refused}, 0},
+		"one of a revision that fails":       {[]edit{ending(0), unreadyFor(minute)}, 0},
+		"none of one that works":             {[]edit{ending(0)}, -1},
 		"none before that":                   {[]edit{ending(second), deployed, starting(minute)}, -1},
 		"none for a change":                  {[]edit{stale, deployed, starting(minute)}, -1},
 		"none while the rollout moves":       {[]edit{ending(0), deployed, starting(second)}, -1},

@@ -50,13 +50,7 @@ func Conclude(w *Workload, a Assessment, answer Answer, s Settings, now time.Tim
 		if needy {
 			one = wait
 		}
-		why := one.Message
-		if len(p.Stale) > 0 && !p.Unreadable {
-			one.Message = strings.TrimSuffix(Causes([]Pod{p})+", but "+one.Message, ", but ")
-		}
-		if p.Expired != "" && !p.Terminating {
-			one.Problem = Problem{v1alpha1.Failing, reasonExpired, strings.TrimSuffix(p.Expired+", and "+cmp.Or(why, p.Problem.Message), ", and ")}
-		}
+		one.Problem = explain(p, one.Problem)
 		pods = append(pods, one)
 		if !p.Terminating || one.State != v1alpha1.Current {
 			count(p.Name, one, 1, needy)
@@ -76,6 +70,17 @@ func Conclude(w *Workload, a Assessment, answer Answer, s Settings, now time.Tim
 	}
 	v.Releasable = waits && v.State != v1alpha1.Pending && v.State != v1alpha1.Failing && v.Reason != reasonSettling
 	return v, pods
+}
+
+// explain adds what a pod lacks to what it waits for.
+func explain(p Pod, problem Problem) Problem {
+	if p.Expired != "" && !p.Terminating {
+		return Problem{v1alpha1.Failing, reasonExpired, strings.TrimSuffix(p.Expired+", and "+cmp.Or(problem.Message, p.Problem.Message), ", and ")}
+	}
+	if len(p.Stale) > 0 && !p.Unreadable {
+		problem.Message = strings.TrimSuffix(Causes([]Pod{p})+", but "+problem.Message, ", but ")
+	}
+	return problem
 }
 
 func rank(state v1alpha1.State) int { return slices.Index(v1alpha1.States, state) }
