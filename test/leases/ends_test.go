@@ -74,3 +74,17 @@ func TestBarePodIsWarnedAndThenFails(t *testing.T) {
 	}
 	assert.Len(t, ns.Minted(t), 1)
 }
+
+func TestBadDeployLosesNeitherItsOldPodsUserNorItsHistory(t *testing.T) {
+	ns := newTenant(t, ttl, 3*ttl)
+	ns.Apply(ns.db.WithVariables("app", "$NS").Deployment(t, 1))
+	old := ns.AwaitLogin("app").User
+	ends := ns.values()[0].EndTime.Time
+	ns.Kubectl("patch", "deployment", "app", "--type=json", "-p", `[{"op": "replace", "path": "/spec/template/spec/containers/0/command", "value": ["/missing"]}]`)
+
+	time.Sleep(time.Until(ends))
+	ns.AwaitLogin("app", old)
+	harness.AwaitText(t, ns.Events, "is in a rollout that is stuck")
+	ns.assertNoFailedLogin("", time.Time{})
+	assert.Len(t, strings.Fields(ns.Kubectl("get", "replicasets", "-o", "name")), 2, "a third would be what 'kubectl rollout undo' left")
+}

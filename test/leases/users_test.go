@@ -206,6 +206,9 @@ func TestSyncedSecretKeepsItsUserUntilNothingHoldsIt(t *testing.T) {
 	})
 	time.Sleep(20 * time.Second) // Only renewals get the user past this.
 	ns.AwaitLogin(pod.Name)
+	verdict := ns.awaitVerdict(pod.Name, v1alpha1.Unknown, "NoEvidence")
+	require.Len(t, verdict.Uses, 1, "the pod still has it")
+	assert.NotNil(t, verdict.Uses[0].EndTime)
 
 	ns.Kubectl("delete", "pod", pod.Name)
 	ns.assertLeftWith(time.Now())
