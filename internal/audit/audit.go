@@ -98,7 +98,10 @@ type Log struct {
 }
 
 // NewLog writes to out.
-func NewLog(out io.Writer) *Log { return &Log{out: out} }
+func NewLog(out io.Writer) *Log {
+	actions.WithLabelValues(string(Issue), string(Failed), string(providers.Unavailable)) // Its alert has a series where nothing is issued.
+	return &Log{out: out}
+}
 
 // Write stamps, counts and writes one line.
 func (l *Log) Write(line Line) {

@@ -51,6 +51,13 @@ func (k *Keeper) warn(action audit.Action, reason string, holder v1alpha1.Holder
 
 func (k *Keeper) measure(out chan<- prometheus.Metric) {
 	counts, now := map[[2]string]float64{}, time.Now()
+	for _, source := range k.Catalog.Sources.List() {
+		for _, state := range []string{string(v1alpha1.Live), notRenewed, replacementLate, string(v1alpha1.NotRevoked)} {
+			if source.Spec.Vault != nil {
+				counts[[2]string{source.Name, state}] = 0
+			}
+		}
+	}
 	for _, record := range k.Ledger.List() {
 		for _, value := range record.Values {
 			state := string(value.State)

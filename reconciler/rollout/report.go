@@ -151,7 +151,7 @@ func (o *observation) auditLine(causes []audit.Reference) audit.Line {
 }
 
 func (r *Roller) measure(out chan<- prometheus.Metric) {
-	counts := map[decide.Problem]float64{}
+	counts := map[decide.Problem]float64{{State: v1alpha1.Failing, Reason: decide.ReasonExpired}: 0}
 	for _, state := range v1alpha1.States {
 		counts[decide.Problem{State: state}] = 0
 	}

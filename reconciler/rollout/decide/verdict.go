@@ -18,7 +18,6 @@ const (
 	reasonReloading = "Reloading"
 	reasonUnhealthy = "Unhealthy"
 	reasonRefused   = "Refused"
-	reasonExpired   = "Expired"
 	maxCauses       = 10
 )
 
@@ -27,6 +26,7 @@ const (
 	ReasonRestarting = "Restarting"
 	ReasonStarting   = "Starting"
 	ReasonNoEvidence = "NoEvidence"
+	ReasonExpired    = "Expired"
 )
 
 // Conclude gives the verdict on a workload, and how each of its pods stands. Whatever is not shown to be current is not.
@@ -75,7 +75,7 @@ func Conclude(w *Workload, a Assessment, answer Answer, s Settings, now time.Tim
 // explain adds what a pod lacks to what it waits for.
 func explain(p Pod, problem Problem) Problem {
 	if p.Expired != "" && !p.Terminating {
-		return Problem{v1alpha1.Failing, reasonExpired, strings.TrimSuffix(p.Expired+", and "+cmp.Or(problem.Message, p.Problem.Message), ", and ")}
+		return Problem{v1alpha1.Failing, ReasonExpired, strings.TrimSuffix(p.Expired+", and "+cmp.Or(problem.Message, p.Problem.Message), ", and ")}
 	}
 	if len(p.Stale) > 0 && !p.Unreadable {
 		problem.Message = strings.TrimSuffix(Causes([]Pod{p})+", but "+problem.Message, ", but ")
