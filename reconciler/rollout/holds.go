@@ -115,7 +115,7 @@ func (r *recorder) settle(use usage.Use, followed *object, rereads bool) (_ held
 	last := p.starts[i]
 	holdsPresent := func() {
 		r.after.Uses[name] = held{Digest: present, Restarts: last.restarts, Issued: followed.issued(use.Key)}
-		r.recordVersions(use, followed)
+		r.recordVersions(use, followed, true)
 	}
 	r.after.Uses[name] = h
 	if !recorded || h.Restarts != last.restarts && !rereads && use.Container != "" {
@@ -132,6 +132,7 @@ func (r *recorder) settle(use usage.Use, followed *object, rereads bool) (_ held
 			r.after.Uses[name] = held{Digest: present, Guessed: true, Restarts: last.restarts}
 		}
 	}
+	r.recordVersions(use, followed, false)
 	if h = r.after.Uses[name]; use.Way == usage.Volume && (h.Digest != present || h.Guessed && rereads) {
 		if r.outdated = true; rereads {
 			r.rereads[name] = holdsPresent
@@ -159,13 +160,18 @@ func (r *recorder) startedWith(use usage.Use, object *content.Object, earliest, 
 	}
 }
 
-func (r *recorder) recordVersions(use usage.Use, followed *object) {
+// recordVersions notes which secrets are behind a use even if it is not known which versions the pod has.
+func (r *recorder) recordVersions(use usage.Use, followed *object, holdsPresent bool) {
 	versions := map[string]string{}
 	maps.Copy(versions, r.after.Versions[use.Object.String()])
 	for _, ref := range followed.origins(use.Key) {
-		if secret := recipe.SecretOf(ref); len(versions) < maxSubjects || versions[secret] != "" {
-			versions[secret] = followed.synced.Versions[secret]
-			r.after.Versions[use.Object.String()] = versions
+		secret := recipe.SecretOf(ref)
+		version, listed := versions[secret]
+		if holdsPresent {
+			version = followed.synced.Versions[secret]
+		}
+		if listed || len(versions) < maxSubjects {
+			versions[secret], r.after.Versions[use.Object.String()] = version, versions
 		}
 	}
 }

@@ -195,6 +195,7 @@ func TestSyncedSecretKeepsItsUserUntilNothingHoldsIt(t *testing.T) {
 	data := ns.Secret("db").Data
 	pod := ns.create(ns.db.WithSecretVariables("app", "db").Template(t))
 	users := []string{ns.AwaitLogin(pod.Name).User}
+	ns.awaitVerdict(pod.Name, v1alpha1.Current, "")
 
 	ns.Kubectl("delete", "secret", "db")
 	ns.AwaitSecret("db", "username", string(data["username"]), "password", string(data["password"]))
